@@ -1,0 +1,1 @@
+"""A multi-threaded inference server with native kernels."""

@@ -1,0 +1,1 @@
+"""Caffe2 predictor bundles and init/predict pairs."""

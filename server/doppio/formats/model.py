@@ -1,0 +1,34 @@
+"""What every file format is read into, and all that the runtime knows of a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from doppio.graph.dtypes import Array, DType
+from doppio.graph.net import Net
+
+
+@dataclass(frozen=True)
+class InputDeclaration:
+    """What the files say about an input. The rest is inferred from how the predict net uses it."""
+
+    name: str
+    dtype: DType | None = None
+    shape: tuple[int | str | None, ...] | None = None  # binding; a name or None marks a size that varies
+    example_shape: tuple[int, ...] | None = None  # a hint only
+
+
+@dataclass(eq=False)
+class Model:
+    """Three nets and the stored parameters. The runtime takes the arrays out of `parameters` as it loads."""
+
+    name: str
+    platform: str  # as the Open Inference Protocol spells it; also names the dialect of the nets
+    parameters: dict[str, Array]
+    global_init: Net  # runs once, with `parameters` already in the workspace
+    predict_init: Net  # runs once per thread; holds the placeholders, then the extra init net
+    predict: Net
+    inputs: list[InputDeclaration]  # as declared, so state and optional inputs are among them
+    outputs: list[str]
+    placeholder_count: int = 0  # leading operators of `predict_init` that only create blobs and set no default
+    opsets: dict[str, int] = field(default_factory=dict)

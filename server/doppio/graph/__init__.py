@@ -1,0 +1,1 @@
+"""Element types, symbolic shapes, and nets as files describe them."""

@@ -1,0 +1,1 @@
+"""Rewrites that make a graph of primitives cheaper to run."""

@@ -1,0 +1,1 @@
+"""The small instruction set that every dialect is lowered to."""

@@ -1,0 +1,1 @@
+"""Workspaces, plans and predictors."""

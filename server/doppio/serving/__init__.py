@@ -1,0 +1,1 @@
+"""The gRPC front door, metrics and model lifecycle."""

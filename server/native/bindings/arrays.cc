@@ -1,0 +1,158 @@
+#include "bindings/arrays.h"
+
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+#include <iterator>
+#include <optional>
+#include <string>
+
+namespace doppio {
+namespace {
+
+constexpr size_t kLengthBytes = sizeof(uint32_t);
+// A shorter copy is over before another thread could have used the GIL.
+constexpr size_t kCopyWithoutGilBytes = size_t{1} << 20;
+
+// Looked up once and never released, so that no destructor runs after the interpreter has gone.
+struct PythonNames {
+  nb::handle empty, ndarray, as_tensor, error, invalid_input, unsupported, limit_exceeded;
+  nb::handle numpy_dtypes[std::size(kDTypes)];
+};
+
+const PythonNames& python() {
+  static PythonNames names;  // guarded by the GIL; a guarded initialiser could deadlock with it
+  if (names.empty) return names;
+  const auto lookup = [](const char* module, const char* name) {
+    return nb::object(nb::module_::import_(module).attr(name)).release();
+  };
+  const nb::handle named = lookup("doppio.graph.dtypes", "named");
+  for (size_t index = 0; index < std::size(kDTypes); ++index) {
+    names.numpy_dtypes[index] = nb::object(named(std::string(kDTypes[index].name)).attr("numpy")).release();
+  }
+  names.as_tensor = lookup("doppio.graph.dtypes", "as_tensor");
+  names.error = lookup("doppio._errors", "Error");
+  names.invalid_input = lookup("doppio._errors", "InvalidInput");
+  names.unsupported = lookup("doppio._errors", "Unsupported");
+  names.limit_exceeded = lookup("doppio._errors", "LimitExceeded");
+  names.ndarray = lookup("numpy", "ndarray");
+  names.empty = lookup("numpy", "empty");
+  return names;
+}
+
+// The memory of an array, which stays put for as long as the array is referenced.
+struct Memory {
+  void* data;
+  size_t size_bytes;
+  Shape shape;
+};
+
+std::optional<Memory> row_major_memory(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_ND) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
+  Memory memory{buffer.buf, static_cast<size_t>(buffer.len), {}};
+  for (int axis = 0; axis < buffer.ndim; ++axis) memory.shape.push_back(buffer.shape[axis]);
+  return memory;
+}
+
+std::optional<DType> element_type(nb::handle array) {
+  const nb::object dtype = array.attr("dtype");
+  const auto& known = python().numpy_dtypes;
+  auto found = std::ranges::find_if(known, [&](nb::handle candidate) { return candidate.is(dtype); });
+  if (found == std::end(known)) {
+    found = std::ranges::find_if(known, [&](nb::handle candidate) { return candidate.equal(dtype); });
+  }
+  if (found == std::end(known)) return std::nullopt;
+  return static_cast<DType>(found - known);
+}
+
+std::optional<Tensor> view_numbers(nb::handle array) {
+  if (!array.type().is(python().ndarray)) return std::nullopt;
+  const std::optional<DType> dtype = element_type(array);
+  if (!dtype || dtype == DType::kString) return std::nullopt;
+  const std::optional<Memory> memory = row_major_memory(array);
+  if (!memory || (memory->size_bytes && reinterpret_cast<uintptr_t>(memory->data) % size_of(*dtype))) {
+    return std::nullopt;
+  }
+  return Tensor::borrow(*dtype, memory->shape, memory->data, memory->size_bytes);
+}
+
+nb::bytes frame_strings(const Memory& objects) {
+  std::string framed;
+  for (PyObject* object : std::span(static_cast<PyObject**>(objects.data), objects.shape.elements())) {
+    const auto element = nb::borrow<nb::bytes>(object);
+    require(element.size() <= UINT32_MAX, "a string of ", element.size(), " bytes is too long");
+    const auto length = static_cast<uint32_t>(element.size());
+    framed.append(reinterpret_cast<const char*>(&length), kLengthBytes).append(element.c_str(), length);
+  }
+  return nb::bytes(framed.data(), framed.size());
+}
+
+void unframe_strings(const Tensor& tensor, const Memory& objects) {
+  const char* cursor = tensor.data<char>();
+  for (PyObject*& object : std::span(static_cast<PyObject**>(objects.data), tensor.elements())) {
+    uint32_t length;
+    std::memcpy(&length, cursor, kLengthBytes);
+    Py_XDECREF(std::exchange(object, nb::bytes(cursor + kLengthBytes, length).release().ptr()));
+    cursor += kLengthBytes + length;
+  }
+}
+
+}  // namespace
+
+Tensor ArrayViews::view(nb::handle array) {
+  nb::object owner = nb::borrow(array);
+  std::optional<Tensor> tensor = view_numbers(owner);
+  if (!tensor) {
+    owner = python().as_tensor(array);
+    tensor = view_numbers(owner);
+  }
+  if (!tensor) {
+    const Memory objects = row_major_memory(owner).value();
+    const nb::bytes framed = frame_strings(objects);
+    tensor = Tensor::borrow(DType::kString, objects.shape, framed.c_str(), framed.size());
+    owner = framed;
+  }
+  owners_.push_back(std::move(owner));
+  return *tensor;
+}
+
+nb::object to_array(const Tensor& tensor) {
+  nb::list shape;
+  for (int64_t dim : tensor.shape()) shape.append(dim);
+  nb::object array = python().empty(shape, python().numpy_dtypes[static_cast<size_t>(tensor.dtype())]);
+  const Memory memory = row_major_memory(array).value();
+  if (tensor.dtype() == DType::kString) {
+    unframe_strings(tensor, memory);
+  } else {
+    std::optional<nb::gil_scoped_release> released;
+    if (tensor.size_bytes() >= kCopyWithoutGilBytes) released.emplace();
+    std::memcpy(memory.data, tensor.data(), tensor.size_bytes());
+  }
+  return array;
+}
+
+Error to_error(const nb::python_error& error) {
+  const auto message = nb::cast<std::string>(nb::str(error.value()));
+  if (error.matches(python().invalid_input)) return Error(Code::kInvalidInput, message);
+  if (error.matches(python().unsupported)) return Error(Code::kUnsupported, message);
+  if (error.matches(python().limit_exceeded)) return Error(Code::kLimitExceeded, message);
+  if (error.matches(python().error)) return Error(Code::kInternal, message);
+  return Error(Code::kInternal, nb::cast<std::string>(error.type().attr("__name__")) + ": " + message);
+}
+
+void set_python_error(const Error& error) {
+  nb::handle type = python().error;
+  if (error.code() == Code::kInvalidInput) type = python().invalid_input;
+  if (error.code() == Code::kUnsupported) type = python().unsupported;
+  if (error.code() == Code::kLimitExceeded) type = python().limit_exceeded;
+  // A message may echo a name that is not UTF-8, or cut one in the middle of a character.
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "replace"));
+  PyErr_SetObject(type.ptr(), message.ptr());
+}
+
+}  // namespace doppio

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace doppio {
+
+namespace nb = nanobind;
+
+// Each adds one part to the module `doppio._native`, whose types are in _native.pyi.
+void bind_core(nb::module_& module);
+
+}  // namespace doppio

@@ -1,0 +1,7 @@
+#include "bindings/bindings.h"
+
+NB_MODULE(_native, module) {
+  // Daemon threads may still hold workspaces when the interpreter exits.
+  nanobind::set_leak_warnings(false);
+  doppio::bind_core(module);
+}
