@@ -30,7 +30,9 @@ class TensorArgument:
 
 # A list of numbers is a 1-D int64 or float32 array, because init nets hold all their weights in such lists.
 # An empty list has no element type and is `[]`.
-Argument: TypeAlias = "int | float | bytes | Array | TensorArgument | Net | list[bytes] | list[Net] | list[TensorArgument]"
+Argument: TypeAlias = (
+    "int | float | bytes | Array | TensorArgument | Net | list[bytes] | list[Net] | list[TensorArgument]"
+)
 
 
 @dataclass(eq=False)

@@ -22,8 +22,8 @@ std::string join(const Items& items, std::string_view separator) {
 size_t index_of(const std::vector<std::string>& names, std::string_view name, std::string_view role) {
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
-    fail(Code::kInvalidInput, "unknown ", role, " '", name.substr(0, kEchoedBytes), "'; the model has: ",
-         names.empty() ? "none" : join(names, ", "));
+    fail(Code::kInvalidInput, "unknown ", role, " '", name.substr(0, kEchoedBytes),
+         "'; the model has: ", names.empty() ? "none" : join(names, ", "));
   }
   return found - names.begin();
 }
