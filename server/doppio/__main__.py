@@ -1,0 +1,3 @@
+from doppio.cli.main import main
+
+main()

@@ -1,0 +1,41 @@
+"""The entry point. Each command is a function in a module of its own, registered here."""
+
+import sys
+import warnings
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from doppio._errors import Error
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"doppio {metadata.version('doppio')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _doppio(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """A multi-threaded inference server with native kernels."""
+
+
+def _report(severity: str, message: object) -> None:
+    print(f"doppio: {severity}:", *str(message).splitlines(), file=sys.stderr)
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+        try:
+            app(prog_name="doppio")
+        except Error as error:
+            _report("error", error)
+            sys.exit(1)
