@@ -4,4 +4,5 @@ NB_MODULE(_native, module) {
   // Daemon threads may still hold workspaces when the interpreter exits.
   nanobind::set_leak_warnings(false);
   doppio::bind_core(module);
+  doppio::bind_kernels(module);
 }
