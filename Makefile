@@ -31,6 +31,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	.ci/check-executables
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format
