@@ -17,3 +17,19 @@ class Unsupported(Error):
 
 class LimitExceeded(Error):
     """A run passed a stated limit, such as its memory or its loop count."""
+
+
+class Cancelled(Error):
+    """The caller gave up on a request."""
+
+
+class DeadlineExceeded(Error):
+    """A request passed its deadline."""
+
+
+class Unavailable(Error):
+    """A request was turned away because a queue is full or the server is stopping. It is safe to send again."""
+
+
+class NotFound(Error):
+    """No such model or version is being served."""

@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "bindings/gil.h"
+
 namespace doppio {
 namespace {
 
@@ -15,9 +17,15 @@ constexpr size_t kLengthBytes = sizeof(uint32_t);
 // A shorter copy is over before another thread could have used the GIL.
 constexpr size_t kCopyWithoutGilBytes = size_t{1} << 20;
 
+// The classes of doppio._errors, by Code. The last is the base of the others.
+constexpr const char* kErrorClasses[] = {"InvalidInput",     "Unsupported", "LimitExceeded", "Cancelled",
+                                         "DeadlineExceeded", "Unavailable", "Error"};
+static_assert(std::size(kErrorClasses) == static_cast<size_t>(Code::kInternal) + 1);
+
 // Looked up once and never released, so that no destructor runs after the interpreter has gone.
 struct PythonNames {
-  nb::handle empty, ndarray, as_tensor, error, invalid_input, unsupported, limit_exceeded;
+  nb::handle empty, ndarray, as_tensor;
+  nb::handle errors[std::size(kErrorClasses)];
   nb::handle numpy_dtypes[std::size(kDTypes)];
 };
 
@@ -32,10 +40,9 @@ const PythonNames& python() {
     names.numpy_dtypes[index] = nb::object(named(std::string(kDTypes[index].name)).attr("numpy")).release();
   }
   names.as_tensor = lookup("doppio.graph.dtypes", "as_tensor");
-  names.error = lookup("doppio._errors", "Error");
-  names.invalid_input = lookup("doppio._errors", "InvalidInput");
-  names.unsupported = lookup("doppio._errors", "Unsupported");
-  names.limit_exceeded = lookup("doppio._errors", "LimitExceeded");
+  for (size_t code = 0; code < std::size(kErrorClasses); ++code) {
+    names.errors[code] = lookup("doppio._errors", kErrorClasses[code]);
+  }
   names.ndarray = lookup("numpy", "ndarray");
   names.empty = lookup("numpy", "empty");
   return names;
@@ -130,7 +137,7 @@ nb::object to_array(const Tensor& tensor) {
   if (tensor.dtype() == DType::kString) {
     unframe_strings(tensor, memory);
   } else {
-    std::optional<nb::gil_scoped_release> released;
+    std::optional<WithoutGil> released;
     if (tensor.size_bytes() >= kCopyWithoutGilBytes) released.emplace();
     std::memcpy(memory.data, tensor.data(), tensor.size_bytes());
   }
@@ -139,18 +146,14 @@ nb::object to_array(const Tensor& tensor) {
 
 Error to_error(const nb::python_error& error) {
   const auto message = nb::cast<std::string>(nb::str(error.value()));
-  if (error.matches(python().invalid_input)) return Error(Code::kInvalidInput, message);
-  if (error.matches(python().unsupported)) return Error(Code::kUnsupported, message);
-  if (error.matches(python().limit_exceeded)) return Error(Code::kLimitExceeded, message);
-  if (error.matches(python().error)) return Error(Code::kInternal, message);
+  for (size_t code = 0; code < std::size(kErrorClasses); ++code) {
+    if (error.matches(python().errors[code])) return Error(static_cast<Code>(code), message);
+  }
   return Error(Code::kInternal, nb::cast<std::string>(error.type().attr("__name__")) + ": " + message);
 }
 
 void set_python_error(const Error& error) {
-  nb::handle type = python().error;
-  if (error.code() == Code::kInvalidInput) type = python().invalid_input;
-  if (error.code() == Code::kUnsupported) type = python().unsupported;
-  if (error.code() == Code::kLimitExceeded) type = python().limit_exceeded;
+  const nb::handle type = python().errors[static_cast<size_t>(error.code())];
   // A message may echo a name that is not UTF-8, or cut one in the middle of a character.
   const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "replace"));
   PyErr_SetObject(type.ptr(), message.ptr());
