@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
+from doppio.graph.dtypes import Array
+
 MAX_RANK: int
+
+def decode_varints(data: bytes, out: Array) -> tuple[int, int]: ...
+def encode_varints(values: Array) -> bytes: ...
 
 class InputRule:
     def __init__(self, name: str, dtypes: Sequence[str], shape: Sequence[int] | None, optional: bool) -> None: ...

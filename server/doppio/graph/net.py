@@ -6,7 +6,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
+
+# How Caffe2 numbers element types, in stored tensors and in arguments such as `dtype` and `to`.
+TYPE_CODES = {
+    dtypes.float32: 1,
+    dtypes.int32: 2,
+    dtypes.string: 4,
+    dtypes.bool_: 5,
+    dtypes.uint8: 6,
+    dtypes.int8: 7,
+    dtypes.uint16: 8,
+    dtypes.int16: 9,
+    dtypes.int64: 10,
+    dtypes.float16: 12,
+    dtypes.float64: 13,
+}
 
 
 @dataclass(frozen=True)

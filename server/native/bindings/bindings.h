@@ -9,5 +9,6 @@ namespace nb = nanobind;
 // Each adds one part to the module `doppio._native`, whose types are in _native.pyi.
 void bind_core(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_varints(nb::module_& module);
 
 }  // namespace doppio

@@ -5,4 +5,5 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   doppio::bind_core(module);
   doppio::bind_kernels(module);
+  doppio::bind_varints(module);
 }

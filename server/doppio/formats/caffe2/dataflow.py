@@ -1,0 +1,56 @@
+"""Which blobs a net takes from its workspace and which it leaves there, nested nets included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from doppio.graph.net import Net, Op
+
+
+class Access(NamedTuple):
+    blob: str
+    op: Op
+    slot: int | None  # the position among the operator's inputs, or None for a write
+
+
+def accesses(net: Net) -> Iterator[Access]:
+    """Every read and write of the net's own workspace, in the order they happen."""
+    for op in net.ops:
+        subnets = {name: value for name, value in op.args.items() if isinstance(value, Net)}
+        if op.type == "While" and "cond_net" in subnets:  # runs first, and so may make the condition
+            yield from accesses(subnets.pop("cond_net"))
+        yield from (Access(blob, op, slot) for slot, blob in enumerate(op.inputs))
+        if op.type == "RecurrentNetwork" and "step_net" in subnets:
+            private = _step_blobs(op)
+            for access in accesses(subnets["step_net"]):
+                if access.slot is None:
+                    private.add(access.blob)
+                elif access.blob not in private:
+                    yield access
+        elif op.type != "Do":  # whose net has a workspace of its own
+            for subnet in subnets.values():
+                yield from accesses(subnet)
+        yield from (Access(blob, op, None) for blob in op.outputs)
+
+
+def _step_blobs(recurrent: Op) -> set[str]:
+    links = recurrent.args.get("link_internal", [])
+    names = [*(links if isinstance(links, list) else []), recurrent.args.get("timestep", b"timestep")]
+    return {name.decode(errors="replace") for name in names if isinstance(name, bytes)}
+
+
+def free_reads(net: Net) -> dict[str, list[Access]]:
+    """For each blob that must exist before the net runs, the reads that see that value."""
+    written = set()
+    reads: dict[str, list[Access]] = {}
+    for access in accesses(net):
+        if access.slot is None:
+            written.add(access.blob)
+        elif access.blob not in written:
+            reads.setdefault(access.blob, []).append(access)
+    return reads
+
+
+def written_blobs(net: Net) -> set[str]:
+    return {access.blob for access in accesses(net) if access.slot is None}

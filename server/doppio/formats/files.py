@@ -1,0 +1,117 @@
+"""Opening, replacing and recognising files, with every failure as one line that names the file."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from doppio._errors import Error
+
+StrPath: TypeAlias = "str | os.PathLike[str]"
+Progress: TypeAlias = Callable[[int, int], None]  # called with the bytes done and the bytes in all
+
+HEAD_BYTES = 1 << 16
+
+# What people mistake for a model, by how the file begins.
+_FOREIGN_KINDS = [
+    (rb"\Z", "empty"),
+    (rb"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the model"),
+    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head|body)", "an HTML or XML page, probably a failed download"),
+    (rb"PK\x03\x04.{26,400}(data|constants)\.pkl", "a PyTorch checkpoint"),
+    (rb"PK\x03\x04.{26,400}\.npy", "a NumPy .npz archive"),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive; unpack it first"),
+    (rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd", "a compressed file; unpack it first"),
+    (rb".{257}ustar", "a tar archive; unpack it first"),
+    (rb"\x93NUMPY", "a NumPy .npy array"),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which doppio never opens"),
+    (rb"\x89HDF", "an HDF5 file"),
+    (rb".{5}\0\0\0\{\"", "a safetensors file, which holds weights but no net"),
+    (rb".{16}\xde\xc0\xef\xbe", "an LMDB database; export the model as minidb"),
+    (rb"MANIFEST-\d+\n\Z", "part of a LevelDB database; export the model as minidb"),
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model"),
+    (rb"(\xef\xbb\xbf)?\s*\{\s*\"", "a JSON file"),
+]
+
+
+def as_path(path: StrPath) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
+        raise Error(f"expected a path, got {path!r:.80}")
+    return Path(text)
+
+
+def foreign_kind(head: bytes) -> str | None:
+    """Completes "the file is ..." for a well-known kind of file that is no Caffe2 model."""
+    return next((kind for pattern, kind in _FOREIGN_KINDS if re.match(pattern, head, re.DOTALL)), None)
+
+
+@contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Puts `subject` in front of any failure inside the block."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(_one_line(f"{subject}: {error}")) from None
+    except OSError as error:
+        raise Error(_one_line(f"{subject}: {error.strerror or error}")) from None
+    except MemoryError:
+        raise Error(_one_line(f"{subject}: out of memory")) from None
+
+
+def _one_line(text: str) -> str:
+    """Names come from files, so they may hold line breaks or terminal escapes."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    with blaming(path):
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):  # opening a pipe would block
+            raise Error("expected a file, got " + ("a folder" if stat.S_ISDIR(mode) else "a device, pipe or socket"))
+        with path.open("rb") as file:
+            yield file
+
+
+def head_of(path: Path) -> bytes:
+    with opened(path) as file:
+        return file.read(HEAD_BYTES)
+
+
+def text_of(data: bytes) -> str:
+    """Decodes text as any editor or shell saves it: UTF-8 or UTF-16, with or without a byte order mark."""
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return data.decode("utf-16", errors="replace")
+    if data[:4].count(0) == 2:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
+    return data.decode("utf-8-sig", errors="surrogateescape")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on disk. A failure leaves everything as it was."""
+    with blaming(f"cannot write {path}"):
+        target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_file():
+            raise Error("it exists and is not a regular file")
+        draft = target.with_name(f".doppio-{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    draft.chmod(stat.S_IMODE(target.stat().st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
