@@ -1,1 +1,7 @@
 """A multi-threaded inference server with native kernels."""
+
+from doppio._errors import Error
+from doppio.formats.caffe2.authoring import Net
+from doppio.graph.net import DeviceOption
+
+__all__ = ["DeviceOption", "Error", "Net"]
