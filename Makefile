@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CAFFE2_VENV := .venv-caffe2
+CAFFE2_PYTHON ?= $(abspath $(CAFFE2_VENV))/bin/python
+export CAFFE2_PYTHON
 export PATH := $(abspath $(BIN)):$(PATH)
 
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h')
 
-.PHONY: install serve test lint format clean
+.PHONY: install install-caffe2 serve test test-caffe2 lint format clean
 
 install: $(VENV)/.built
 
@@ -19,11 +22,23 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE_SOURCES)
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 
+# Real Caffe2, the oracle of some tests and the peer of the benchmarks. Set CAFFE2_PYTHON to use one that you have.
+install-caffe2: $(CAFFE2_PYTHON)
+
+$(abspath $(CAFFE2_VENV))/bin/python: $(CAFFE2_VENV)/.installed ;
+
+$(CAFFE2_VENV)/.installed: tests/oracle/requirements.txt
+	.ci/install-caffe2 $(CAFFE2_VENV)
+	touch $@
+
 serve: install
 	exec $(BIN)/doppio serve --example
 
 test: install
 	$(BIN)/python -m pytest
+
+test-caffe2: install install-caffe2
+	$(BIN)/python -m pytest -m caffe2 tests/oracle
 
 lint: install
 	$(BIN)/ruff check
@@ -39,4 +54,4 @@ format: $(VENV)/.tools
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build dist $(VENV)
+	rm -rf build dist $(VENV) $(CAFFE2_VENV)
