@@ -98,16 +98,51 @@ DOPPIO_INLINE Vec sqrt(Vec v) {
   return v;
 }
 
+// Calls `fn(i, j)` for each i below kOuter and j below kInner, in straight-line code, so that arrays indexed by the two
+// can live in registers.
+template <int kOuter, int kInner, typename Fn>
+DOPPIO_INLINE void unroll(Fn fn) {
+#pragma GCC unroll 32
+  for (int i = 0; i < kOuter; ++i) {
+#pragma GCC unroll 32
+    for (int j = 0; j < kInner; ++j) fn(i, j);
+  }
+}
+
+// Lane i of the result is lane `pick(i)` of `a` followed by `b`. `pick` captures nothing.
+template <typename Pick>
+DOPPIO_INLINE Vec shuffle(Vec a, Vec b, Pick) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) -> Vec {
+    return __builtin_shufflevector(a, b, Pick{}(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>());
+}
+
+// Exchanges each lane i with lane i ^ kBits.
+template <int kBits>
+DOPPIO_INLINE Vec swap_lanes(Vec v) {
+  return shuffle(v, v, [](int lane) { return lane ^ kBits; });
+}
+
+// Lane j of rows[i] becomes lane i of rows[j], by swapping ever smaller blocks across the diagonal.
+template <int kStep = kLanes / 2>
+DOPPIO_INLINE void transpose_square(Vec (&rows)[kLanes]) {
+  unroll<kLanes / (2 * kStep), kStep>([&](int block, int i) {
+    Vec& upper = rows[2 * kStep * block + i];
+    Vec& lower = rows[2 * kStep * block + i + kStep];
+    const Vec a = upper, b = lower;
+    upper = shuffle(a, b, [](int lane) { return lane & kStep ? kLanes + lane - kStep : lane; });
+    lower = shuffle(a, b, [](int lane) { return lane & kStep ? kLanes + lane : lane + kStep; });
+  });
+  if constexpr (kStep > 1) transpose_square<kStep / 2>(rows);
+}
+
 // Combines all lanes into one number, as a tree, with `combine(Vec, Vec)`.
 template <int kStep = kLanes / 2, typename Combine>
 DOPPIO_INLINE float fold_lanes(Vec v, Combine combine) {
   if constexpr (kStep == 0) {
     return v[0];
   } else {
-    const Vec swapped = [&]<int... kLane>(std::integer_sequence<int, kLane...>) -> Vec {
-      return __builtin_shufflevector(v, v, (kLane ^ kStep)...);
-    }(std::make_integer_sequence<int, kLanes>());
-    return fold_lanes<kStep / 2>(combine(v, swapped), combine);
+    return fold_lanes<kStep / 2>(combine(v, swap_lanes<kStep>(v)), combine);
   }
 }
 

@@ -1,0 +1,79 @@
+// Matrix products whose right side is cut into panels: the core of Linear, MatMul and convolutions.
+//
+// A panel holds a tile's width of columns, one step in depth after another, so that a tile reads it as one stream. The
+// left side is read where it lies. A row's result depends neither on the other rows nor on the number of threads.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/activation.h"
+#include "kernels/cpu/buffer.h"
+#include "kernels/cpu/gemm_tiles.h"
+#include "kernels/cpu/parallel.h"
+
+namespace doppio::kernels {
+
+// A view of the right side: for each group, a matrix of `depth` rows by `columns`.
+struct Panels {
+  const GemmKernels* kernels;  // those that it was laid out for
+  int64_t groups = 1, columns, depth;
+  const void* data = nullptr;
+  bool halves = false;
+  // If not 0, the data is not packed but one row-major matrix, and `columns` is a whole number of vectors.
+  int64_t row_stride = 0;
+
+  // The room that packing needs. The last panel is only as wide as its columns, so a vector read from it runs on into
+  // whatever follows, in lanes that are never stored.
+  int64_t packed_elements() const { return groups * columns * depth + kernels->lanes; }
+
+  // Fills `memory` and points this at it. Column n of group g is the `depth` numbers at (g * columns + n) * depth.
+  template <typename T>
+  void pack_columns(const T* from, T* memory);
+  // The same for one row-major matrix.
+  void pack_rows(const float* from, int64_t stride, float* memory);
+};
+
+// Panels in memory of their own, for the active instruction set.
+class PackedMatrix {
+ public:
+  // `weights` is [groups, columns, depth], of floats or halves.
+  template <typename T>
+  PackedMatrix(const T* weights, int64_t groups, int64_t columns, int64_t depth);
+
+  const Panels& panels() const { return panels_; }
+
+ private:
+  Panels panels_;
+  Buffer memory_;
+};
+
+// A view of the left side. For a convolution a row is a window of the input, and so comes in segments.
+struct Rows {
+  static constexpr int64_t kOneSegment[] = {0};
+
+  const float* data;
+  int64_t count;
+  int64_t stride = 0;                // row i starts at i * stride,
+  const int64_t* offsets = nullptr;  // or at offsets[i]
+  // Where each equal share of the depth is, from the start of the row. Group g reads g such shares further on.
+  std::span<const int64_t> segments = kOneSegment;
+};
+
+// What becomes of a sum before it is stored: activation(sum + bias + residual).
+struct Epilogue {
+  const float* bias = nullptr;      // one for each column, or null
+  const float* residual = nullptr;  // laid out as the output is, or null
+  Activation activation = {};
+
+  // For the part of the output that starts `offset` elements in, at `column`.
+  Epilogue at(int64_t offset, int64_t column) const {
+    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
+  }
+};
+
+// Each row of `out` gets the columns of every group, side by side. Any size may be zero.
+void gemm(const Rows& left, const Panels& right, const Epilogue& epilogue, float* out, int64_t out_stride,
+          Parallel& parallel);
+
+}  // namespace doppio::kernels

@@ -1,0 +1,159 @@
+// A tile is 6 rows by 2 vectors with 16 registers and by 4 vectors with 32. Each step in depth loads the weight vectors
+// and broadcasts one number from each row, which leaves 12 or 24 registers for sums: enough to hide the latency of two
+// multiply-add units.
+#include "kernels/cpu/gemm_tiles.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace doppio::kernels::DOPPIO_ISA {
+namespace {
+
+constexpr int kPanelVectors = kRegisters / 8;
+constexpr int kPanelColumns = kPanelVectors * kLanes;
+constexpr int kLineFloats = 16;
+
+// Clamping costs next to nothing in registers. Other activations go over the strip again while it is in the L1 cache.
+struct Bounds {
+  float low = -__builtin_inff(), high = __builtin_inff();
+};
+
+template <int kRows, int kVectors, bool kWhole>
+DOPPIO_INLINE void store_tile(const Strip& strip, int64_t column, Bounds bounds, Vec (&sums)[kRows][kVectors]) {
+  const int last_lanes = strip.columns - column - (kVectors - 1) * kLanes;
+  const auto read = [=](const float* from, int v) {
+    return kWhole || v + 1 < kVectors ? load(from + v * kLanes) : load(from + v * kLanes, last_lanes);
+  };
+  const int64_t stride = strip.out_stride;
+  if (const float* bias = strip.bias) {
+    unroll<kRows, kVectors>([&](int r, int v) { sums[r][v] += read(bias + column, v); });
+  }
+  if (const float* addend = strip.addend) {
+    unroll<kRows, kVectors>([&](int r, int v) { sums[r][v] += read(addend + r * stride + column, v); });
+  }
+  float* const out = strip.out + column;
+  unroll<kRows, kVectors>([&](int r, int v) {
+    const Vec result = clamp(sums[r][v], bounds.low, bounds.high);
+    float* to = out + r * stride + v * kLanes;
+    kWhole || v + 1 < kVectors ? store(to, result) : store(to, result, last_lanes);
+  });
+}
+
+// A tile of more than kPanelVectors spans several panels.
+template <typename T, int kRows, int kVectors>
+[[gnu::noinline]] void multiply_tile(const Strip& strip, int64_t column, Bounds bounds) {
+  constexpr int kPrefetches = kVectors * kLanes * sizeof(T) > 128 ? 2 : 1;
+  const int64_t depth = strip.segment_depth, depth_stride = strip.depth_stride, panel_stride = strip.panel_stride;
+  const int64_t panel = column / kPanelColumns * panel_stride;
+  const T* weights = static_cast<const T*>(strip.weights) + panel;
+  const char* upcoming = static_cast<const char*>(strip.upcoming) + panel * sizeof(T);
+  const int64_t upcoming_step = strip.upcoming_step_bytes / kPrefetches;
+
+  if (const float* addend = strip.addend) {
+    unroll<kRows, (kVectors * kLanes + kLineFloats - 1) / kLineFloats>(
+        [&](int r, int line) { __builtin_prefetch(addend + r * strip.out_stride + column + line * kLineFloats); });
+  }
+
+  Vec sums[kRows][kVectors];
+  unroll<kRows, kVectors>([&](int r, int v) { sums[r][v] = Vec{}; });
+  for (int64_t segment = 0; segment < strip.segments; ++segment) {
+    const int64_t first = strip.segment_offsets[segment];
+#pragma GCC unroll 2
+    for (int64_t k = first; k < first + depth; ++k, weights += depth_stride) {
+      if constexpr (kVectors <= kPanelVectors) {
+        for (int i = 0; i < kPrefetches; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
+      }
+      Vec right[kVectors];
+      unroll<1, kVectors>([&](int, int v) {
+        right[v] = load(weights + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+      });
+      unroll<kRows, kVectors>([&](int r, int v) { sums[r][v] = fma(splat(strip.rows[r][k]), right[v], sums[r][v]); });
+    }
+  }
+
+  if (column + kVectors * kLanes <= strip.columns) {
+    store_tile<kRows, kVectors, true>(strip, column, bounds, sums);
+  } else if constexpr (kVectors <= kPanelVectors) {
+    store_tile<kRows, kVectors, false>(strip, column, bounds, sums);
+  }
+}
+
+template <typename T, int kRows, int kVectors = kPanelVectors>
+void multiply_panel(const Strip& strip, int64_t column, Bounds bounds) {
+  if constexpr (kVectors > 1) {
+    if (strip.columns - column <= (kVectors - 1) * kLanes) {
+      return multiply_panel<T, kRows, kVectors - 1>(strip, column, bounds);
+    }
+  }
+  multiply_tile<T, kRows, kVectors>(strip, column, bounds);
+}
+
+template <typename T, int kRows = kTileRows>
+void multiply_rows(const Strip& strip, Bounds bounds) {
+  if constexpr (kRows > 1) {
+    if (strip.row_count < kRows) return multiply_rows<T, kRows - 1>(strip, bounds);
+  }
+  int64_t column = 0;
+  // One or two rows need more panels to have eight sums in flight. Splitting the depth would do as well, but a row's
+  // result would then depend on how many others it was batched with.
+  if constexpr (constexpr int kVectors = 8 / kRows; kVectors > kPanelVectors) {
+    for (; column + kVectors * kLanes <= strip.columns; column += kVectors * kLanes) {
+      multiply_tile<T, kRows, kVectors>(strip, column, bounds);
+    }
+  }
+  for (; column < strip.columns; column += kPanelColumns) multiply_panel<T, kRows>(strip, column, bounds);
+}
+
+template <typename T>
+void multiply(const Strip& strip) {
+  using enum Activation::Kind;
+  const Activation* activation = strip.activation;
+  if (!activation || activation->kind == kNone) return multiply_rows<T>(strip, {});
+  if (activation->kind == kRelu) return multiply_rows<T>(strip, {.low = 0});
+  if (activation->kind == kClip) return multiply_rows<T>(strip, {activation->alpha, activation->beta});
+
+  multiply_rows<T>(strip, {});
+  const auto activate = build_of<ActivationKernels, Isa::DOPPIO_ISA>().activate;
+  for (int r = 0; r < strip.row_count; ++r) {
+    float* row = strip.out + r * strip.out_stride;
+    activate(*activation, row, row, strip.columns);
+  }
+}
+
+// Halves go through floats and back, which is exact.
+template <typename T>
+void transpose(const T* from, int64_t stride, int64_t columns, int64_t depth, T* to) {
+  for (int64_t k = 0; k < depth; k += kLanes) {
+    for (int64_t n = 0; n < columns; n += kLanes) {
+      const int height = std::min<int64_t>(kLanes, depth - k), width = std::min<int64_t>(kLanes, columns - n);
+      const T* source = from + n * stride + k;
+      T* target = to + k * columns + n;
+      if (height == kLanes && width == kLanes) {
+        Vec square[kLanes];
+        unroll<1, kLanes>([&](int, int i) { square[i] = load(source + i * stride); });
+        transpose_square(square);
+        unroll<1, kLanes>([&](int, int i) { store(target + i * columns, square[i]); });
+      } else {
+        for (int j = 0; j < width; ++j) {
+          for (int i = 0; i < height; ++i) target[i * columns + j] = source[j * stride + i];
+        }
+      }
+    }
+  }
+}
+
+constexpr GemmKernels kGemmKernels{
+    .lanes = kLanes,
+    .panel_columns = kPanelColumns,
+    // A quarter of the L2 cache, which is at least 1 MiB beside AVX-512: the next block and the rows need room too.
+    .block_elements = kLanes == 16 ? 1 << 16 : 1 << 15,
+    .floats = {multiply<float>, transpose<float>},
+    .halves = {multiply<Half>, transpose<Half>},
+};
+
+}  // namespace
+}  // namespace doppio::kernels::DOPPIO_ISA
+
+DOPPIO_EXPORT_KERNELS(GemmKernels, kGemmKernels)
