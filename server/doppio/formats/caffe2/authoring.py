@@ -6,12 +6,14 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from doppio._errors import Error
+from doppio.formats.caffe2.gradients.backward import BackwardPass, Gradient, SparseGradient
+from doppio.formats.caffe2.gradients.history import History
 from doppio.graph import net as graph
 from doppio.graph.dtypes import DType, as_tensor
 from doppio.graph.net import TYPE_CODES, Argument, DeviceOption, Op
@@ -59,6 +61,26 @@ class Net(graph.Net):
         if not op_type[:1].isupper():
             raise AttributeError(f"doppio.Net has no attribute '{op_type}'; operator types start with a capital")
         return functools.partial(self._add_operator, op_type)
+
+    def add_gradients(self, ys: Blobs | Mapping[str, str | tuple[str, str] | None]) -> dict[str, str | tuple[str, str]]:
+        """Appends the operators that differentiate the sum of `ys`, and returns the name of each blob's gradient.
+
+        A mapping gives each of `ys` a gradient to start from, None standing for ones. A sparse gradient, given or
+        returned, is a pair of names: indices and values. After an error the net is as it was.
+        """
+        given = ys if isinstance(ys, Mapping) else dict.fromkeys(_names(ys, "ys"))
+        history = History(self.ops)
+        for y in given:
+            if y not in history.last:
+                raise Error(f"the net has no blob {y!r} to differentiate")
+        read = {value.blob for value in history.first_reader}
+        for op in self.ops:
+            if op.type == "StopGradient" and read.isdisjoint(op.outputs):
+                raise Error(f"nothing reads the output of {op}, so it stops nothing; run it in place")
+        backward = BackwardPass(history, taken=self.external_inputs)
+        backward.run({y: _seed(y, gradient) for y, gradient in given.items()})
+        self._extend(backward.ops)
+        return dict(backward.gradients)
 
     def _add_operator(
         self,
@@ -111,6 +133,17 @@ def _names(blobs: object, role: str) -> list[str]:
             got = repr(name) if isinstance(name, str | tuple) else type(name).__name__
             raise Error(f"{role} must be a blob name or a list of blob names, got {got}")
     return names
+
+
+def _seed(y: str, gradient: object) -> Gradient | None:
+    if gradient is None:
+        return None
+    match _names(gradient, f"the gradient of '{y}'"):
+        case [dense]:
+            return dense
+        case [indices, values]:
+            return SparseGradient(indices, values)
+    raise Error(f"the gradient of '{y}' must be None, a blob name, or the names of indices and values")
 
 
 def _device_option(option: object) -> DeviceOption | None:

@@ -1,0 +1,1 @@
+"""Deriving gradient operators from forward operators."""
