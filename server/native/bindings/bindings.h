@@ -8,6 +8,9 @@ namespace nb = nanobind;
 
 // Each adds one part to the module `doppio._native`, whose types are in _native.pyi.
 void bind_core(nb::module_& module);
+void bind_codec(nb::module_& module);
+void bind_python_runner(nb::module_& module);
+void bind_scheduler(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_varints(nb::module_& module);
 

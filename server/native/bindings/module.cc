@@ -4,6 +4,9 @@ NB_MODULE(_native, module) {
   // Daemon threads may still hold workspaces when the interpreter exits.
   nanobind::set_leak_warnings(false);
   doppio::bind_core(module);
+  doppio::bind_codec(module);
+  doppio::bind_python_runner(module);
+  doppio::bind_scheduler(module);
   doppio::bind_kernels(module);
   doppio::bind_varints(module);
 }

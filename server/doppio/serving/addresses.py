@@ -1,0 +1,35 @@
+"""Where the server listens."""
+
+import socket
+from typing import NamedTuple
+
+from doppio._errors import Error
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def resolve_free(address: Address, purpose: str) -> Address:
+    """`address` with a numeric host, after a trial bind.
+
+    gRPC reports a failed bind at length on stderr without naming the cause, and counts it as success when only one of a
+    name's addresses is free. So a name stands for a single address here, IPv4 if it has one.
+    """
+    try:
+        candidates = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        family, _, _, _, resolved = min(candidates, key=lambda candidate: candidate[0] != socket.AF_INET)
+        with socket.socket(family) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind(resolved)
+    except (OSError, UnicodeError) as error:
+        raise cannot_listen(address, purpose, error) from None
+    return Address(str(resolved[0]), address.port)
+
+
+def cannot_listen(address: Address, purpose: str, cause: Exception) -> Error:
+    return Error(f"cannot listen for {purpose} on {address}: {getattr(cause, 'strerror', None) or cause}")

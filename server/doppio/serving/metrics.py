@@ -1,0 +1,82 @@
+"""Prometheus metrics. Workers count in native atomics, which are read only when someone scrapes."""
+
+import contextlib
+import math
+import socket
+from collections.abc import Callable, Iterator
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from doppio.serving.addresses import Address, cannot_listen, resolve_free
+from doppio.serving.models import ModelTable, ModelVersion
+
+_LABELS = ("model", "version")
+
+_HISTOGRAMS = {  # by the scheduler's name for the stage
+    "queue": ("doppio_queue_duration_seconds", "Time that successful requests waited for a worker and a CPU."),
+    "compute": ("doppio_compute_duration_seconds", "Time that successful requests took to decode and run."),
+    "total": ("doppio_request_duration_seconds", "Time from the arrival of successful requests to their responses."),
+}
+
+_GAUGES: list[tuple[str, str, Callable[[ModelVersion], int]]] = [
+    ("doppio_queue_depth", "Requests accepted and not yet running.", lambda served: served.scheduler.queue_depth),
+    ("doppio_parameter_bytes", "Size of the shared parameters.", lambda served: served.model.parameter_bytes),
+    ("doppio_workers", "Worker threads, each with a workspace.", lambda served: served.limits.workers),
+]
+
+
+class Metrics(Collector):
+    def __init__(self, models: ModelTable) -> None:
+        self._models = models
+        self.registry = prometheus_client.CollectorRegistry()
+        self.registry.register(self)
+        prometheus_client.ProcessCollector(registry=self.registry)
+        self.unrouted = prometheus_client.Counter(
+            "doppio_unrouted_requests", "Inference requests that named no served model.", registry=self.registry
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        labelled = [((served.model.name, str(served.version)), served) for served in self._models]
+
+        requests = CounterMetricFamily("doppio_requests", "Finished inference requests.", labels=(*_LABELS, "outcome"))
+        for labels, served in labelled:
+            for outcome, count in served.scheduler.outcomes().items():
+                requests.add_metric((*labels, outcome), count)
+        yield requests
+
+        for stage, (name, documentation) in _HISTOGRAMS.items():
+            histogram = HistogramMetricFamily(name, documentation, labels=_LABELS)
+            for labels, served in labelled:
+                buckets, sum_secs = served.scheduler.latencies()[stage]
+                histogram.add_metric(labels, [(_bucket_label(bound), count) for bound, count in buckets], sum_secs)
+            yield histogram
+
+        for name, documentation, read in _GAUGES:
+            gauge = GaugeMetricFamily(name, documentation, labels=_LABELS)
+            for labels, served in labelled:
+                gauge.add_metric(labels, read(served))
+            yield gauge
+
+
+def _bucket_label(bound: float) -> str:
+    return "+Inf" if math.isinf(bound) else repr(bound)
+
+
+class MetricsEndpoint:
+    """Answers `GET /metrics` from construction until `close`."""
+
+    def __init__(self, metrics: Metrics, address: Address) -> None:
+        host, port = resolve_free(address, "metrics")
+        try:
+            self._http, _ = prometheus_client.start_http_server(port, host, metrics.registry)
+        except OSError as error:
+            raise cannot_listen(address, "metrics", error) from None
+        self.address = Address(host, self._http.server_port)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # wakes the serving thread, which otherwise looks up only twice a second
+            self._http.socket.shutdown(socket.SHUT_RDWR)
+        self._http.shutdown()
+        self._http.server_close()

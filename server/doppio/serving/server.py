@@ -1,0 +1,64 @@
+"""A whole server, and the order in which its parts start and stop."""
+
+import contextlib
+import logging
+from typing import Self
+
+from doppio import _native
+from doppio.serving.addresses import Address
+from doppio.serving.grpc_transport import GrpcTransport
+from doppio.serving.metrics import Metrics, MetricsEndpoint
+from doppio.serving.models import Limits, LoadedModel, ModelTable, ModelVersion
+from doppio.serving.service import InferenceService
+
+_log = logging.getLogger(__name__)
+
+# With the time to flush, this stays under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
+_DRAIN_SECS = 25.0
+# For the last responses to reach their clients. An open stream, such as a health watch, uses all of it.
+_FLUSH_SECS = 3.0
+
+
+class Server:
+    """Takes its ports at once, so that a taken one fails before a long load. Then `add` models and `start`:
+
+    with Server(grpc_address, metrics_address, cpus=4, limits=Limits(workers=4)) as server:
+        server.add(load_model(path))
+        server.start()
+        ...
+    """
+
+    def __init__(self, grpc_address: Address, metrics_address: Address, *, cpus: int, limits: Limits) -> None:
+        self._cpus = _native.CpuPool(cpus)
+        self._limits = limits
+        self._models = ModelTable()
+        metrics = Metrics(self._models)
+        self._service = InferenceService(self._models, metrics.unrouted)
+        with contextlib.ExitStack() as listeners:
+            endpoint = listeners.enter_context(contextlib.closing(MetricsEndpoint(metrics, metrics_address)))
+            self._grpc = GrpcTransport(self._service, grpc_address, limits.workers + limits.max_queue_size)
+            listeners.callback(self._grpc.close, _FLUSH_SECS)
+            self._listeners = listeners.pop_all()
+        self.grpc_address = self._grpc.address
+        self.metrics_address = endpoint.address
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def add(self, model: LoadedModel, version: int = 1) -> None:
+        self._models.add(ModelVersion(model, version, self._cpus, self._limits))
+
+    def start(self) -> None:
+        self._service.ready = True
+        self._grpc.start()
+
+    def stop(self, drain_secs: float = _DRAIN_SECS) -> None:
+        """Turns readiness off, finishes the accepted requests while probes and scrapes still work, and closes."""
+        with self._listeners:
+            self._service.ready = False
+            self._grpc.report_not_serving()
+            if not self._models.drain(drain_secs):
+                _log.warning("cancelled the requests that were still unfinished after %g s", drain_secs)

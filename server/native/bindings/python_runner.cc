@@ -1,0 +1,128 @@
+// A Runner whose sessions are Python objects, for back ends that are written in Python.
+#include <optional>
+#include <utility>
+
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+#include "core/runner.h"
+
+namespace doppio {
+namespace {
+
+// Python may keep this for longer than the run whose cancellation it watches.
+struct CancellationView {
+  const Cancellation* cancellation;
+};
+
+// Gives a native thread one Python thread state for as long as this lives. Otherwise each taking of the GIL makes a new
+// one, and a session would lose its thread-locals, such as CuPy's current stream, between runs.
+class ThreadStatePin {
+ public:
+  ThreadStatePin() {
+    if (PyGILState_GetThisThreadState()) return;
+    PyGILState_Ensure();
+    state_ = PyEval_SaveThread();
+  }
+  ThreadStatePin(const ThreadStatePin&) = delete;
+  ThreadStatePin& operator=(const ThreadStatePin&) = delete;
+  ~ThreadStatePin() {
+    if (!state_) return;
+    PyEval_RestoreThread(state_);
+    PyGILState_Release(PyGILState_UNLOCKED);
+  }
+
+ private:
+  PyThreadState* state_ = nullptr;
+};
+
+template <typename Action>
+auto with_gil(Action&& action) {
+  const nb::gil_scoped_acquire gil;
+  if (!gil) fail(Code::kUnavailable, "the interpreter is exiting");
+  try {
+    return action();
+  } catch (const nb::python_error& error) {
+    throw to_error(error);
+  }
+}
+
+class PythonSession : public Session {
+ public:
+  PythonSession(nb::handle open, size_t output_count) : output_count_(output_count) {
+    with_gil([&] { session_ = open(); });
+  }
+
+  ~PythonSession() override {
+    const nb::gil_scoped_acquire gil;
+    if (!gil) {  // too late to touch Python's objects
+      session_.release();
+      output_arrays_.release();
+      return;
+    }
+    output_arrays_.reset();
+    try {
+      session_.attr("close")();
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(session_);
+    }
+    session_.reset();
+  }
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const Cancellation& cancellation) override {
+    return with_gil([&] {
+      output_arrays_ = std::make_unique<ArrayViews>();
+      nb::list arrays;
+      for (const Tensor& input : inputs) arrays.append(input.present() ? to_array(input) : nb::none());
+
+      const nb::object view = nb::cast(CancellationView{&cancellation});
+      const auto expire = [](CancellationView* expired) { expired->cancellation = nullptr; };
+      const std::unique_ptr<CancellationView, decltype(expire)> expiry(nb::inst_ptr<CancellationView>(view));
+      const nb::object results = session_.attr("run")(arrays, view);
+
+      std::vector<Tensor> outputs;
+      for (nb::handle result : results) outputs.push_back(output_arrays_->view(result));
+      if (outputs.size() != output_count_) {
+        fail(Code::kInternal, "expected ", output_count_, " outputs from the run, got ", outputs.size());
+      }
+      return outputs;
+    });
+  }
+
+ private:
+  ThreadStatePin pin_;
+  const size_t output_count_;
+  nb::object session_;
+  std::unique_ptr<ArrayViews> output_arrays_;  // of the last run
+};
+
+class PythonRunner : public Runner {
+ public:
+  PythonRunner(const Interface& interface, nb::callable open, int threads)
+      : interface_(interface), open_(std::move(open)), threads_(threads) {}
+
+  const Interface& interface() const override { return interface_; }
+  int threads() const override { return threads_; }
+  std::unique_ptr<Session> open() override {
+    return std::make_unique<PythonSession>(open_, interface_.outputs().size());
+  }
+
+ private:
+  const Interface interface_;
+  const nb::callable open_;
+  const int threads_;
+};
+
+}  // namespace
+
+void bind_python_runner(nb::module_& module) {
+  using namespace nb::literals;
+
+  nb::class_<CancellationView>(module, "Cancellation").def("raise_if_stopped", [](const CancellationView& view) {
+    if (view.cancellation) view.cancellation->throw_if_stopped();
+  });
+
+  nb::class_<PythonRunner, Runner>(module, "PythonRunner")
+      .def(nb::init<const Interface&, nb::callable, int>(), "interface"_a, "open"_a, "threads"_a = 1);
+}
+
+}  // namespace doppio

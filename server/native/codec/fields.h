@@ -1,0 +1,25 @@
+// The field numbers of protos/inference.proto, by message.
+#pragma once
+
+#include <cstdint>
+
+namespace doppio::fields {
+
+namespace request {
+inline constexpr uint32_t kModelName = 1, kModelVersion = 2, kId = 3, kParameters = 4, kInputs = 5, kOutputs = 6,
+                          kRawInputContents = 7;
+}
+namespace response {
+inline constexpr uint32_t kModelName = 1, kModelVersion = 2, kId = 3, kOutputs = 5, kRawOutputContents = 6;
+}
+namespace tensor {  // InferInputTensor and InferOutputTensor
+inline constexpr uint32_t kName = 1, kDatatype = 2, kShape = 3, kParameters = 4, kContents = 5;
+}
+namespace requested_output {
+inline constexpr uint32_t kName = 1, kParameters = 2;
+}
+namespace map_entry {
+inline constexpr uint32_t kKey = 1, kValue = 2;
+}
+
+}  // namespace doppio::fields

@@ -1,0 +1,129 @@
+"""Models written in Python, whose runs a test can hold up and watch, and a real server around them."""
+
+import threading
+import time
+import urllib.request
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+import tritonclient.grpc as triton
+from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import np_to_triton_dtype
+
+from doppio import _native
+from doppio.graph import dtypes
+from doppio.serving.addresses import Address
+from doppio.serving.models import Limits
+from doppio.serving.server import Server
+
+PATIENCE_SECS = 60  # only a failing test waits this long
+ANY_PORT = Address("127.0.0.1", 0)
+ROW = np.float32([[1, 2, 3]])
+
+
+def spec(name, dtype=dtypes.float32, shape=(-1, 3), optional=False):
+    return SimpleNamespace(name=name, dtype=dtype, shape=shape, optional=optional)
+
+
+class FakeModel:
+    """Stands in for a loaded model. By default `twice = 2x` and `total = sum(x)`."""
+
+    platform = "fake"
+    parameter_bytes = 1234
+
+    def __init__(self, name="fake", compute=None, inputs=None, outputs=None, threads=1, checked=True):
+        self.name = name
+        self.inputs = inputs or [spec("x")]
+        self.outputs = outputs or [spec("twice"), spec("total", shape=())]
+        self.compute = compute or (lambda x: [2 * x, x.sum()])
+        self.gate = threading.Event()  # runs wait while it is clear
+        self.gate.set()
+        self.started, self.opened, self.closed = [], [], []
+        rules = [
+            _native.InputRule(each.name, [each.dtype.name] * checked, each.shape if checked else None, each.optional)
+            for each in self.inputs
+        ]
+        interface = _native.Interface(rules, [each.name for each in self.outputs])
+        self.runner = _native.PythonRunner(interface, self.open, threads)
+
+    def open(self):
+        self.opened.append(threading.get_ident())
+        return self
+
+    def run(self, inputs, cancellation):
+        self.started.append(inputs)
+        while not self.gate.wait(0.002):
+            cancellation.raise_if_stopped()
+        return self.compute(*inputs)
+
+    def close(self):
+        self.closed.append(threading.get_ident())
+
+
+def echo_model():
+    """Gives back its one input, of any type and shape."""
+    return FakeModel("echo", lambda x: [x], outputs=[spec("y")], checked=False)
+
+
+class Clients:
+    """tritonclient, the bare stub under it, and a scraper, for a running server."""
+
+    def __init__(self, grpc_address, metrics_address):
+        self.triton = triton.InferenceServerClient(str(grpc_address))
+        self.channel = grpc.insecure_channel(str(grpc_address))
+        self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
+        self.metrics_url = f"http://{metrics_address}/metrics"
+
+    def infer(self, model, arrays, **options):
+        result = self.triton.infer(model, triton_inputs(arrays), **options)
+        return {output.name: result.as_numpy(output.name) for output in result.get_response().outputs}
+
+    def metric(self, name, **labels):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.metrics_url) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        samples = [sample for family in families for sample in family.samples]
+        (value,) = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+        return value
+
+    def close(self):
+        self.triton.close()
+        self.channel.close()
+
+
+def start_server(stack, *models, workers=1, cpus=None, **limits):
+    """Clients, with `.server`, for a server that lasts as long as the ExitStack."""
+    server = stack.enter_context(Server(ANY_PORT, ANY_PORT, cpus=cpus or workers, limits=Limits(workers, **limits)))
+    for model in models:
+        server.add(model)
+        if isinstance(model, FakeModel):
+            stack.callback(model.gate.set)
+    server.start()
+    clients = Clients(server.grpc_address, server.metrics_address)
+    stack.callback(clients.close)
+    clients.server = server
+    return clients
+
+
+def triton_inputs(arrays):
+    return [
+        triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+        for name, array in arrays.items()
+    ]
+
+
+def raw_request(x=ROW, model="fake", **fields):
+    tensor = {"name": "x", "datatype": np_to_triton_dtype(x.dtype), "shape": x.shape}
+    return service_pb2.ModelInferRequest(model_name=model, inputs=[tensor], raw_input_contents=[x.tobytes()], **fields)
+
+
+def first_output(response):
+    return np.frombuffer(response.raw_output_contents[0], np.float32).tolist()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECS
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.002)

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+from doppio.serving.host import usable_cpus
+
+
+def version_1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": f"{quota}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "expected"),
+    [
+        (None, {}, 16),
+        ("0::/", {"cpu.max": "max 100000\n"}, 16),
+        ("0::/", {"cpu.max": "400000 100000\n"}, 4),
+        ("0::/", {"cpu.max": "125000 50000\n"}, 3),
+        ("0::/", {"cpu.max": "10000 100000\n"}, 1),
+        ("0::/", {"cpu.max": "6400000 100000\n"}, 16),
+        ("0::/pod/box", {"pod/box/cpu.max": "800000 100000\n", "pod/cpu.max": "200000 100000\n"}, 2),
+        ("0::/pod/box", {"pod/box/cpu.max": "max 100000\n", "other/cpu.max": "200000 100000\n"}, 16),
+        ("5:cpuset:/\n4:cpu,cpuacct:/docker/abc", version_1("cpu,cpuacct", 300000), 3),
+        ("4:cpu:/jobs\n0::/", version_1("cpu", -1) | version_1("cpu/jobs", 500000), 5),
+        ("4:cpu:/", version_1("cpu", -1), 16),
+    ],
+)
+def test_usable_cpus_are_the_affinity_mask_capped_by_the_tightest_quota(tmp_path, monkeypatch, cgroup, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(32, 48)), raising=False)
+    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": cgroup}
+    for name, text in tree.items():
+        if text:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == expected

@@ -1,0 +1,166 @@
+import subprocess
+import sys
+from importlib import metadata
+
+import grpc
+import ml_dtypes
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from google.protobuf import descriptor_pb2, descriptor_pool
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from tritonclient.grpc import service_pb2
+from tritonclient.utils import InferenceServerException
+
+from doppio.graph import dtypes
+from doppio.serving.service import SERVICE
+from tests.serving.harness import ROW, FakeModel, echo_model, raw_request, spec, triton_inputs
+
+INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
+
+
+def test_the_server_describes_itself_and_its_model(serve):
+    client = serve(FakeModel()).triton
+    assert client.is_server_live()
+    assert client.is_server_ready()
+    assert client.get_server_metadata(as_json=True) == {"name": "doppio", "version": metadata.version("doppio")}
+    assert client.get_model_metadata("fake", as_json=True) == {
+        "name": "fake",
+        "versions": ["1"],
+        "platform": "fake",
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": ["-1", "3"]}],
+        "outputs": [{"name": "twice", "datatype": "FP32", "shape": ["-1", "3"]}, {"name": "total", "datatype": "FP32"}],
+    }
+
+
+def test_only_a_served_version_is_ready(serve):
+    client = serve(FakeModel()).triton
+    asked = [("fake", ""), ("fake", "1"), ("fake", "2"), ("other", "")]
+    assert [client.is_model_ready(*each) for each in asked] == [True, True, False, False]
+
+
+def test_a_response_echoes_the_id_and_names_the_version_that_ran(serve):
+    clients = serve(FakeModel())
+    clients.server.add(FakeModel(compute=lambda x: [3 * x, x.sum()]), version=10)
+    for asked, ran, factor in [("", "10", 3), ("1", "1", 2), ("10", "10", 3)]:
+        result = clients.triton.infer("fake", triton_inputs({"x": ROW}), model_version=asked, request_id="n° 7")
+        response = result.get_response()
+        assert (response.model_name, response.model_version, response.id) == ("fake", ran, "n° 7")
+        np.testing.assert_array_equal(result.as_numpy("twice"), factor * ROW)
+    assert clients.triton.get_model_metadata("fake").versions == ["1", "10"]
+
+
+@pytest.mark.parametrize(
+    ("model", "version", "status", "message"),
+    [
+        ("other", "", "NOT_FOUND", "Request for unknown model: 'other'; the server has: fake"),
+        ("é" * 50_000, "", "NOT_FOUND", "Request for unknown model: 'ééé"),
+        ("fake", "2", "NOT_FOUND", "version 2; its versions are: 1"),
+        ("fake", "-1", "INVALID_ARGUMENT", "decimal number, got '-1'"),
+        ("fake", "9" * 5000, "INVALID_ARGUMENT", "decimal number"),
+    ],
+    ids=["name", "long name", "version", "negative version", "long version"],
+)
+def test_an_unknown_model_or_version_is_refused(serve, model, version, status, message):
+    clients = serve(FakeModel())
+    for call in (
+        lambda: clients.infer(model, {"x": ROW}, model_version=version),
+        lambda: clients.triton.get_model_metadata(model, version),
+    ):
+        with pytest.raises(InferenceServerException, match=message) as refusal:
+            call()
+        assert refusal.value.status() == f"StatusCode.{status}"
+
+
+@pytest.mark.parametrize("names", [["total"], ["total", "twice"], ["twice"]])
+def test_only_the_requested_outputs_come_back_in_their_order(serve, names):
+    outputs = serve(FakeModel()).infer("fake", {"x": ROW}, outputs=[*map(triton.InferRequestedOutput, names)])
+    assert list(outputs) == names
+    for name, array in outputs.items():
+        assert array.tolist() == {"twice": [[2, 4, 6]], "total": 6}[name]
+
+
+def test_inputs_come_in_any_order_and_an_optional_one_may_be_left_out(serve):
+    inputs = [spec("x"), spec("scale", dtypes.int64, (1,), optional=True)]
+    clients = serve(FakeModel("m", lambda x, scale: [x if scale is None else x * int(scale[0])], inputs, [spec("y")]))
+    assert clients.infer("m", {"scale": np.int64([5]), "x": ROW})["y"].tolist() == [[5, 10, 15]]
+    assert clients.infer("m", {"x": ROW})["y"].tolist() == [[1, 2, 3]]
+
+
+def test_every_datatype_and_shape_survives_the_round_trip(serve):
+    clients = serve(echo_model())
+    arrays = [np.array([[np.iinfo(each).min, 1, np.iinfo(each).max]], each) for each in INTEGERS]
+    arrays += [np.array([-1.5, np.inf], each) for each in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+    arrays += [np.array([True, False]), np.array([[b"", b"a\0"], [b"\xff", "é".encode()]], object)]
+    arrays += [np.array(7, np.int32), np.zeros((0, 3), np.float32)]
+    for array in arrays:
+        echoed = clients.infer("echo", {"x": array})["y"]
+        assert (echoed.shape, echoed.tolist()) == (array.shape, array.tolist())
+        assert echoed.dtype == array.dtype or not array.size  # tritonclient gives float64 for any empty output
+
+
+def test_typed_contents_are_answered_raw(serve):
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 3], "contents": {"fp32_contents": [1, 2, 3]}}
+    response = serve(FakeModel()).stub.ModelInfer(service_pb2.ModelInferRequest(model_name="fake", inputs=[tensor]))
+    assert triton.InferResult(response).as_numpy("twice").tolist() == [[2, 4, 6]]
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_message_may_be_larger_than_grpcs_default_limit(serve, compression):
+    large = np.arange(5 << 18, dtype=np.float32) % 7
+    echoed = serve(echo_model()).infer("echo", {"x": large}, compression_algorithm=compression)["y"]
+    np.testing.assert_array_equal(echoed, large)
+
+
+def test_scheduling_hints_and_free_parameters_are_accepted(serve):
+    options = {"priority": 1, "timeout": 10**6, "parameters": {"trace": "abc"}, "client_timeout": 60}
+    assert serve(FakeModel()).infer("fake", {"x": ROW}, **options)["total"] == 6
+
+
+def test_a_feature_that_would_change_the_answer_is_refused(serve):
+    clients = serve(FakeModel())
+    with pytest.raises(InferenceServerException, match=r"UNIMPLEMENTED.*does not support classification"):
+        clients.infer("fake", {"x": ROW}, outputs=[triton.InferRequestedOutput("twice", class_count=2)])
+
+
+@pytest.mark.parametrize("method", ["ModelInfer", "ModelMetadata"])
+def test_bytes_that_are_not_a_message_are_an_invalid_argument(serve, method):
+    call = serve(FakeModel()).channel.unary_unary(f"/{SERVICE.full_name}/{method}")
+    with pytest.raises(grpc.RpcError, match=r"the request is not (a )?valid") as refusal:
+        call(raw_request().SerializeToString()[:-1])
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_standard_health_knows_the_server_and_the_service(serve):
+    stub = health_pb2_grpc.HealthStub(serve(FakeModel()).channel)
+    for name in ("", SERVICE.full_name):
+        assert stub.Check(health_pb2.HealthCheckRequest(service=name)).status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_reflection_describes_every_service_that_it_lists(serve):
+    database = ProtoReflectionDescriptorDatabase(serve(FakeModel()).channel)
+    pool = descriptor_pool.DescriptorPool(database)
+    methods = {name: len(pool.FindServiceByName(name).methods) for name in database.get_services()}
+    assert methods == {SERVICE.full_name: 6, "grpc.health.v1.Health": 2, "grpc.reflection.v1alpha.ServerReflection": 1}
+
+
+def test_the_contract_agrees_with_tritonclients():
+    def fields(file, messages=None, scope=""):
+        if messages is None:
+            messages = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb).message_type
+        for message in messages:
+            yield from ((scope, message.name, f.name, f.number, f.type, f.type_name, f.label) for f in message.field)
+            yield from fields(file, message.nested_type, f"{scope}.{message.name}")
+
+    ours = set(fields(SERVICE.file))
+    assert len(ours) > 50
+    assert ours <= set(fields(service_pb2.DESCRIPTOR))
+
+
+@pytest.mark.parametrize(
+    "modules", ["tritonclient.grpc, doppio.serving.server", "doppio.serving.server, tritonclient.grpc"]
+)
+def test_the_server_imports_beside_tritonclient_in_either_order(modules):
+    result = subprocess.run([sys.executable, "-c", f"import {modules}"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
