@@ -24,9 +24,11 @@ def test_the_current_folder_is_named_after_itself(monkeypatch):
     assert read_model(".").name == "mlp"
 
 
-@pytest.mark.parametrize("name", ["chunked", "squeezenet_tiny"])
-def test_progress_rises_to_the_total(name):
+@pytest.mark.parametrize(("name", "file"), [("chunked", "model.minidb"), ("alexnet_tiny", "init_net.pb")])
+def test_progress_rises_to_the_size_of_the_file(name, file):
     reports = []
     read_model(BUNDLES / name, progress=lambda done, total: reports.append((done, total)))
-    assert reports == sorted(reports)
-    assert {total for _, total in reports} == {reports[-1][0]}
+    size = (BUNDLES / name / file).stat().st_size
+    positions = [done for done, total in reports if total == size]
+    assert positions == sorted(positions)
+    assert positions[0] < positions[-1] == size

@@ -8,8 +8,10 @@ from typing import Annotated
 import typer
 
 from doppio._errors import Error
+from doppio.cli.convert import convert
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(convert)
 
 
 def _print_version(wanted: bool) -> None:

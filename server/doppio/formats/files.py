@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeAlias
 from doppio._errors import Error
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
-Progress: TypeAlias = Callable[[int, int], None]  # called with the bytes done and the bytes in all
+Progress: TypeAlias = Callable[[int, int], None]  # called with the bytes done and in all, of the file being read
 
 HEAD_BYTES = 1 << 16
 
@@ -59,8 +59,16 @@ def blaming(subject: object) -> Iterator[None]:
         raise type(error)(_one_line(f"{subject}: {error}")) from None
     except OSError as error:
         raise Error(_one_line(f"{subject}: {error.strerror or error}")) from None
+    except UnicodeEncodeError as error:
+        raise Error(_one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
     except MemoryError:
         raise Error(_one_line(f"{subject}: out of memory")) from None
+
+
+def quoted(names: Sequence[str], limit: int = 5) -> str:
+    """Names for a message, which stays short however many there are."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(f"'{name}'" for name in names[:limit]) + more
 
 
 def _one_line(text: str) -> str:

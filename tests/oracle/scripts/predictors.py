@@ -21,6 +21,9 @@ def run_bundle(path, cases, name=""):
         contents.GetNet(meta, contents.get_comp_name(f"{kind}_NET_TYPE", name))
         for kind in ("GLOBAL_INIT", "PREDICT_INIT", "PREDICT")
     )
+    for op in predict.op:
+        if op.type in ("CopyCPUToGPU", "CopyGPUToCPU"):
+            op.type = "Copy"
     workspace.RunNetOnce(global_init)
     workspace.RunNetOnce(predict_init)
     return run_net(predict, cases, contents.GetBlobs(meta, contents.get_comp_name("OUTPUTS_BLOB_TYPE", name)))
@@ -33,7 +36,7 @@ def run_bundles(jobs):
         try:
             results.append(run_bundle(*job))
         except RuntimeError as error:
-            results.append(str(error))
+            results.append(str(error).splitlines()[0])
     return results
 
 

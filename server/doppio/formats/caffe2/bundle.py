@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import numpy as np
 
 from doppio.formats.caffe2 import value_info
+from doppio.formats.caffe2.dataflow import declare_reads, written_blobs
 from doppio.formats.model import InputDeclaration, Model
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net, Op
@@ -32,6 +34,49 @@ class Bundle:
     other_fields: bytes = b""  # of the MetaNetDef: model info, plans, other models
     other_tensor_fields: dict[str, bytes] = field(default_factory=dict)  # of each parameter: the device it was on
     other_records: list[tuple[bytes, bytes]] = field(default_factory=list)
+
+    @classmethod
+    def assemble(
+        cls,
+        *,
+        global_init: Net,
+        extra_init: Net,
+        predict: Net,
+        parameters: dict[str, Array],
+        inputs: list[str],
+        outputs: list[str],
+        shapes: Mapping[str, Sequence[int] | None],
+    ) -> Bundle:
+        """Puts in front of the two init nets what Caffe2's exporter does. The nets given stay as they are."""
+        names = list(parameters)
+        loads = [Op("Load", [DB_READER], names)] if names else []
+        # Zeros would overwrite an output that is shared, and Caffe2 needs no placeholder for an output.
+        shared = written_blobs(global_init) | parameters.keys()
+        blobs = [*inputs, *takewhile(lambda blob: blob not in shared, outputs)]
+        placeholders = [_placeholder(blob, shapes.get(blob)) for blob in blobs]
+        return cls(
+            global_init=_prepended(loads, global_init, "global-init", [DB_READER], names),
+            predict_init=_prepended(placeholders, extra_init, "predict-init", blobs, []),
+            predict=_prepended([], predict, "predict", inputs + names, outputs),
+            inputs=inputs,
+            outputs=outputs,
+            parameter_names=names,
+            parameters=parameters,
+        )
+
+    def add_output(self, blob: str) -> None:
+        if blob in self.outputs:
+            return
+        if (count := len(self.placeholders())) == len(self.inputs + self.outputs):
+            self.predict_init.ops.insert(count, _placeholder(blob, None))
+        self.outputs.append(blob)
+        if blob not in self.predict.external_outputs:
+            self.predict.external_outputs.append(blob)
+
+    def declare_reads(self) -> None:
+        """Makes the nets acceptable to Caffe2, which refuses to let one read a blob that it does not declare."""
+        for net in self.global_init, self.predict_init, self.predict:
+            declare_reads(net)
 
     def loads(self) -> list[Op]:
         """The leading operators of the global init net, which bring in the parameters."""
@@ -58,6 +103,24 @@ class Bundle:
             outputs=list(dict.fromkeys(self.outputs)),
             placeholder_count=len(placeholders),
         )
+
+
+def _prepended(ops: list[Op], net: Net, default_name: str, inputs: list[str], outputs: list[str]) -> Net:
+    return replace(
+        net,
+        name=net.name or default_name,
+        ops=ops + net.ops,
+        external_inputs=list(dict.fromkeys(inputs + net.external_inputs)),
+        external_outputs=list(dict.fromkeys(outputs + net.external_outputs)),
+        args=dict(net.args),
+    )
+
+
+def _placeholder(blob: str, shape: Sequence[int] | None) -> Op:
+    fill = Op("ConstantFill", [], [blob], {"value": 0.0})
+    if shape is not None:
+        fill.args["shape"] = np.array(shape, np.int64) if len(shape) else []
+    return fill
 
 
 def _loads_parameters(op: Op) -> bool:

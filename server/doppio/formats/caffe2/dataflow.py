@@ -54,3 +54,16 @@ def free_reads(net: Net) -> dict[str, list[Access]]:
 
 def written_blobs(net: Net) -> set[str]:
     return {access.blob for access in accesses(net) if access.slot is None}
+
+
+def declare_reads(net: Net) -> None:
+    """Adds to the external inputs whatever Caffe2 would find no source for. It checks only a net that has some."""
+    if not net.external_inputs:
+        return
+    known = set(net.external_inputs)
+    undeclared = []
+    for op in net.ops:
+        undeclared += [blob for blob in op.inputs if blob not in known]
+        known.update(op.inputs, op.outputs)
+    undeclared += [blob for blob in net.external_outputs if blob not in known]
+    net.external_inputs.extend(dict.fromkeys(undeclared))

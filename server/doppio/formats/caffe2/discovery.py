@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from doppio._errors import Error
 from doppio.formats.caffe2 import minidb, pairs
 from doppio.formats.caffe2.pairs import NetFile
-from doppio.formats.files import blaming, foreign_kind, head_of
+from doppio.formats.files import Progress, blaming, foreign_kind, head_of
 
 # Kinds of foreign file that may stand where a part of the model should be.
 _STAND_INS = ("empty", "a Git LFS", "an HTML")
@@ -27,10 +28,11 @@ class _Survey:
     inits: list[NetFile] = field(default_factory=list)
     predicts: list[NetFile] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)  # files that may be the missing part
+    damaged_nets: list[Path] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
 
 
-def find(path: Path, init: Path | None) -> Path | Pair:
+def find(path: Path, init: Path | None, progress: Progress | None) -> Path | Pair:
     """The minidb file or the pair that `path`, a file or a folder, stands for."""
     with blaming(path):
         is_folder = path.is_dir()
@@ -40,15 +42,15 @@ def find(path: Path, init: Path | None) -> Path | Pair:
         return path
     if init:
         if not is_folder:
-            return _ordered(pairs.read_net(init), pairs.read_net(path))
-        given, survey = pairs.read_net(init), _survey(path, skip=init)
+            return _ordered(pairs.read_net(init, progress), pairs.read_net(path, progress))
+        given, survey = pairs.read_net(init, progress), _survey(path, progress, skip=init)
         return _ordered(given, _only(survey.predicts, "predict net", path, survey))
     if is_folder:
-        return _find_in_folder(path)
-    given = pairs.read_net(path)
+        return _find_in_folder(path, progress)
+    given = pairs.read_net(path, progress)
     if not given.net.ops:
         return Pair(None, given)
-    survey = _survey(path.parent, skip=path)
+    survey = _survey(path.parent, progress, skip=path)
     if not given.is_init:
         return _with_init(given, survey)
     partners = [predict for predict in survey.predicts if pairs.best_inits(predict, [given])]
@@ -66,8 +68,8 @@ def _ordered(init: NetFile, predict: NetFile) -> Pair:
     return Pair(init, predict) if init.is_init else Pair(predict, init)
 
 
-def _find_in_folder(folder: Path) -> Path | Pair:
-    survey = _survey(folder)
+def _find_in_folder(folder: Path, progress: Progress | None) -> Path | Pair:
+    survey = _survey(folder, progress)
     if not survey.bundles:
         return _with_init(_only(survey.predicts, "Caffe2 model", folder, survey), survey)
     paired = [predict.path for predict in survey.predicts if pairs.best_inits(predict, survey.inits)]
@@ -83,6 +85,9 @@ def _with_init(predict: NetFile, survey: _Survey) -> Pair:
         raise Error(f"{predict.path}: expected one init net, found {candidates}; choose with --init")
     if not inits and survey.damage and pairs.needs_weights(predict):
         raise Error("; ".join(survey.damage[:3]))
+    if inits and survey.damaged_nets:  # one of which may be the right partner
+        unreadable = _listed(survey.damaged_nets)
+        warnings.warn(f"pairing {predict.path} with {inits[0].path.name}; {unreadable} cannot be read", stacklevel=1)
     return Pair(inits[0] if inits else None, predict)
 
 
@@ -103,7 +108,7 @@ def _listed(paths: Iterable[Path]) -> str:
     return ", ".join(path.name for path in paths)
 
 
-def _survey(folder: Path, skip: Path | None = None) -> _Survey:
+def _survey(folder: Path, progress: Progress | None, skip: Path | None = None) -> _Survey:
     survey = _Survey()
     with blaming(folder):
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir())
@@ -130,9 +135,10 @@ def _survey(folder: Path, skip: Path | None = None) -> _Survey:
         if skip and path.samefile(skip):
             continue
         try:
-            file = pairs.read_net(path)
+            file = pairs.read_net(path, progress)
         except Error as error:
             survey.damage.insert(0, str(error))
+            survey.damaged_nets.append(path)
         else:
             (survey.inits if file.is_init else survey.predicts).append(file)
     return survey

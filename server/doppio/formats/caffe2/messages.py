@@ -18,8 +18,8 @@ from doppio.formats.caffe2.text_format import parse_text
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Argument, DeviceOption, Net, Op, TensorArgument
 
-_FLOATS, _INTS = 5, 6  # field numbers of Argument
-_TAGGED_FLOAT = np.dtype([("tag", np.uint8), ("value", "<f4")])
+FLOATS_FIELD, _INTS_FIELD = 5, 6  # field numbers of Argument
+TAGGED_FLOAT = np.dtype([("tag", np.uint8), ("value", "<f4")])
 _DEVICE_SCALARS = ("device_type", "device_id", "random_seed", "node_name", "numa_node_id")
 _MAX_NESTING = 30  # protobuf parses 100 levels of messages, and a nested net takes three
 
@@ -231,7 +231,7 @@ def _take_numbers(message: Any) -> Array:
     message.DiscardUnknownFields()
     data = message.SerializeToString()
     if message.floats:
-        return np.frombuffer(data, _TAGGED_FLOAT)["value"].copy()
+        return np.frombuffer(data, TAGGED_FLOAT)["value"].copy()
     tags_and_values = np.empty(2 * len(message.ints), np.int64)
     _native.decode_varints(data, tags_and_values)
     return tags_and_values[1::2].copy()
@@ -251,9 +251,9 @@ def _write_argument(value: Argument, message: Any, depth: int) -> None:
         _write_tensor(value.array, message.t)
     elif isinstance(value, np.ndarray):
         if value.dtype.kind == "f":
-            number, packed = _FLOATS, value.astype("<f4").tobytes()
+            number, packed = FLOATS_FIELD, value.astype("<f4").tobytes()
         else:
-            number, packed = _INTS, _native.encode_varints(value.astype(np.int64).ravel())
+            number, packed = _INTS_FIELD, _native.encode_varints(value.astype(np.int64).ravel())
         message.MergeFromString(wire.field_header(number, len(packed)) + packed)
     elif isinstance(value, list):
         for item in value:

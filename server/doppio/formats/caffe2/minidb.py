@@ -15,7 +15,7 @@ from doppio._errors import Error, Unsupported
 from doppio.formats.caffe2 import messages, tensors, wire
 from doppio.formats.caffe2.bundle import Bundle
 from doppio.formats.caffe2.wire import Span
-from doppio.formats.files import Progress, blaming, opened, replacing
+from doppio.formats.files import Progress, blaming, opened, quoted, replacing
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net
 
@@ -127,9 +127,8 @@ def _read_parameters(file: BinaryIO, records: list[_Record], bundle: Bundle, pro
     for key, value in records:
         stored.setdefault(_blob_name(key), []).append(value)
     names = list(dict.fromkeys(name for load in bundle.loads() for name in load.outputs))
-    if missing := [f"'{name}'" for name in names if name.encode() not in stored]:
-        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise Error(f"missing parameter {', '.join(missing[:5])}{more}; the file may be cut short")
+    if missing := [name for name in names if name.encode() not in stored]:
+        raise Error(f"missing parameter {quoted(missing)}; the file may be cut short")
 
     used = _blobs_read(bundle)
     chunks = {}
@@ -173,6 +172,7 @@ def _locate_chunk(file: BinaryIO, value: Span) -> tensors.Chunk:
 
 
 def write(path: Path, bundle: Bundle, chunk_elements: int = CHUNK_ELEMENTS) -> None:
+    bundle.declare_reads()
     with replacing(path) as file:
         contents = wire.new("BlobProto", name=_CONTENTS_KEY, type="std::string", content=_contents_of(bundle))
         _write_record(file, _CONTENTS_KEY, contents.SerializeToString())

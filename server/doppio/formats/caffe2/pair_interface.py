@@ -13,6 +13,7 @@ import numpy as np
 
 from doppio._errors import Error
 from doppio.formats.caffe2.dataflow import Access, accesses, free_reads, written_blobs
+from doppio.formats.files import quoted
 from doppio.graph.net import Net, Op
 
 # Operators that take data first and weights after it.
@@ -40,9 +41,8 @@ def find_inputs(init: Net, predict: Net, named: Collection[str]) -> list[str]:
     produced = written_blobs(init)
     known = dict.fromkeys([*predict.external_inputs, *reads])
     inputs = {blob for blob in reads if blob not in produced} | (known.keys() & set(named))
-    if missing := [f"'{blob}'" for blob in reads if blob in inputs and blob not in named and _is_weight(reads[blob])]:
-        more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
-        raise Error(f"no init net makes the weights {', '.join(missing[:5])}{more}")
+    if missing := [blob for blob in reads if blob in inputs and blob not in named and _is_weight(reads[blob])]:
+        raise Error(f"no init net makes the weights {quoted(missing)}")
 
     fills = {blob: fill for blob, fill in plain_fills(init).items() if blob in reads and not _is_weight(reads[blob])}
     leading = set(takewhile(lambda blob: blob in inputs or blob in fills, predict.external_inputs))

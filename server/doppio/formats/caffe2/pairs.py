@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import warnings
@@ -12,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from doppio._errors import Error
-from doppio.formats.caffe2 import messages, value_info
-from doppio.formats.caffe2.bundle import PLATFORM
+from doppio.formats.caffe2 import messages, net_stream, value_info
+from doppio.formats.caffe2.bundle import PLATFORM, VALUE_INFO_KEY, Bundle
 from doppio.formats.caffe2.dataflow import free_reads, written_blobs
 from doppio.formats.caffe2.pair_interface import find_inputs, find_outputs, plain_fills
-from doppio.formats.files import HEAD_BYTES, blaming, foreign_kind, opened, text_of
+from doppio.formats.caffe2.wire import Span
+from doppio.formats.files import HEAD_BYTES, Progress, blaming, foreign_kind, opened, text_of
 from doppio.formats.model import InputDeclaration, Model
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net, Op
@@ -47,7 +49,7 @@ def is_binary_net(head: bytes) -> bool:
     return bool(_BINARY_START.match(head))
 
 
-def read_net(path: Path) -> NetFile:
+def read_net(path: Path, progress: Progress | None = None) -> NetFile:
     with opened(path) as file:
         head = file.read(HEAD_BYTES)
         is_text = bool(_TEXT_START.match(text_of(head)))
@@ -56,9 +58,10 @@ def read_net(path: Path) -> NetFile:
                 raise Error(f"expected a Caffe2 model, but the file is {kind}")
             if head[:1] not in (b"\x0a", b"\x12"):
                 raise Error(f"expected a Caffe2 model, but the file begins with {head[:16]!r}")
-        file.seek(0)
-        net = messages.net_from_text(text_of(file.read())) if is_text else messages.net_from_bytes(file.read())
-    return NetFile(path, net)
+        size = file.seek(0, io.SEEK_END)
+        if is_text:
+            return NetFile(path, messages.net_from_text(text_of(Span(0, size).read(file))))
+        return NetFile(path, net_stream.read_net(file, lambda done: progress(done, size) if progress else None))
 
 
 def distinct(files: Sequence[NetFile]) -> list[NetFile]:
@@ -123,6 +126,22 @@ def to_model(name: str, init: NetFile | None, predict: NetFile) -> Model:
     )
 
 
+def to_bundle(init: NetFile | None, predict: NetFile) -> Bundle:
+    model = to_model("", init, predict)
+    bundle = Bundle.assemble(
+        global_init=replace(model.global_init, external_outputs=[]),  # which may name the prefills that are gone
+        extra_init=Net(),
+        predict=model.predict,
+        parameters=model.parameters,
+        inputs=[declared.name for declared in model.inputs],
+        outputs=model.outputs,
+        shapes={declared.name: declared.example_shape for declared in model.inputs},
+    )
+    if text := read_value_info(predict.path.parent):
+        bundle.application_info[VALUE_INFO_KEY] = text
+    return bundle
+
+
 def _warn_if_cut(init: Net, predict: NetFile) -> None:
     """A net that is cut between two operators is still a valid net, so this is the only sign."""
     if predict.net.external_inputs or predict.net.external_outputs:
@@ -156,6 +175,8 @@ def _given_tensors(init: Net, fills: dict[str, Op]) -> dict[str, Array]:
     tensors = {}
     for blob, fill in fills.items():
         if fill.type not in stored_types or blob in touched_elsewhere or fill.args.keys() != {"shape", "values"}:
+            continue
+        if fill.device_option and fill.device_option.extra_info:  # a parameter has no place for it
             continue
         listed, stored = stored_types[fill.type]
         shape, values = _shape(fill), fill.args["values"]

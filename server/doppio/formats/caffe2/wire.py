@@ -76,7 +76,7 @@ def fields(file: BinaryIO, message: Span) -> Iterator[Field]:
             raise Error(f"corrupt data at byte {start}")
         end = start + header_size + size
         if number == 0 or end > message.end:
-            raise Error(f"corrupt data at byte {start}")
+            raise Error(f"the data at byte {start} is cut short or corrupt")
         yield Field(number, wire_type, Span(start, end), Span(start + header_size, end))
         start = end
 
@@ -98,4 +98,4 @@ def _varint_at(data: bytes, start: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << (7 * position)
         if byte < 0x80:
             return value, start + position + 1
-    raise Error("corrupt data: a number does not end")
+    raise Error("the data is cut short or corrupt: a number does not end")

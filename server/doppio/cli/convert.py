@@ -1,0 +1,47 @@
+"""`doppio convert`: any Caffe2 model to one minidb file."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from doppio._errors import Error
+from doppio.cli.progress import progress_bar
+from doppio.formats.caffe2 import half_precision, minidb
+from doppio.formats.files import head_of, quoted
+from doppio.formats.reading import read_bundle
+
+
+def convert(
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="A Caffe2 bundle or pair, as a file or a folder.")],
+    destination: Annotated[Path, typer.Argument(metavar="DST.minidb", help="The file to write.")],
+    init: Annotated[Path | None, typer.Option(help="The init net of a pair, if it is not beside SRC.")] = None,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Pack the weights of FC layers to float16 at load.")] = False,
+) -> None:
+    """Write a Caffe2 model as one minidb bundle."""
+    _check_replaceable(destination)
+    with progress_bar(f"Reading {source}") as progress:
+        bundle = read_bundle(source, init=init, progress=progress)
+    packing = half_precision.pack_dense_layers(bundle) if fp16 else None
+    minidb.write(destination, bundle)
+    print(f"Wrote {destination}: inputs {quoted(bundle.inputs) or 'none'}; outputs {quoted(bundle.outputs)}")
+    if packing:
+        _report_packing(packing)
+
+
+def _check_replaceable(destination: Path) -> None:
+    """`convert init_net.pb predict_net.pb` is an easy slip, and would destroy the model."""
+    if os.path.isfile(destination) and (head := head_of(destination)) and not minidb.is_bundle(head):
+        raise Error(f"{destination} exists and is not a minidb bundle; remove it or choose another destination")
+
+
+def _report_packing(packing: half_precision.Packing) -> None:
+    print(f"FC layers packed to float16: {packing.packed_layers} of {packing.packed_layers + len(packing.kept_layers)}")
+    for layer in packing.kept_layers:
+        print(f"  {layer} stays as it is: its weights are not a shared float32 constant")
+    if packing.measured_weights:
+        print(f"Weight error: at most {packing.largest_error:.2e} absolute, {packing.relative_error:.2e} relative")
+    if packing.clamped_weights:
+        warnings.warn(f"{packing.clamped_weights} weights do not fit in float16 and are clamped", stacklevel=1)
