@@ -89,7 +89,7 @@ class Product {
     const bool last = block.segment + strip.segments == segments_ && block.depth + block_depth_ >= segment_depth_;
     const int64_t out_column = group * right_.columns + column;
     strip.bias = first && epilogue_.bias ? epilogue_.bias + out_column : nullptr;
-    strip.activation = last ? &epilogue_.activation : nullptr;
+    strip.activation = last ? epilogue_.activation : Activation{};
     const float* addend = first ? epilogue_.residual : out_;
 
     // Strips are evened out: 13 rows go as 5 + 4 + 4, since a tile of one row takes half as long as one of six.
@@ -135,7 +135,7 @@ template <typename T>
 void Panels::pack_columns(const T* from, T* memory) {
   data = memory;
   halves = std::is_same_v<T, Half>;
-  for (int64_t group = 0; depth > 0 && group < groups; ++group) {
+  for (int64_t group = 0; depth > 0 && columns > 0 && group < groups; ++group) {
     for (int64_t column = 0; column < columns; column += kernels->panel_columns) {
       const int64_t width = std::min<int64_t>(kernels->panel_columns, columns - column);
       if constexpr (std::is_same_v<T, Half>) {

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/cpu/activation.h"
 #include "kernels/cpu/buffer.h"
+#include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/gemm_tiles.h"
 #include "kernels/cpu/parallel.h"
 
@@ -58,18 +58,6 @@ struct Rows {
   const int64_t* offsets = nullptr;  // or at offsets[i]
   // Where each equal share of the depth is, from the start of the row. Group g reads g such shares further on.
   std::span<const int64_t> segments = kOneSegment;
-};
-
-// What becomes of a sum before it is stored: activation(sum + bias + residual).
-struct Epilogue {
-  const float* bias = nullptr;      // one for each column, or null
-  const float* residual = nullptr;  // laid out as the output is, or null
-  Activation activation = {};
-
-  // For the part of the output that starts `offset` elements in, at `column`.
-  Epilogue at(int64_t offset, int64_t column) const {
-    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
-  }
 };
 
 // Each row of `out` gets the columns of every group, side by side. Any size may be zero.

@@ -26,10 +26,10 @@ struct Strip {
   const void* upcoming;
   int64_t upcoming_step_bytes;
 
-  // out = activation(product + bias + addend). Each of the three may be null, and `addend` may be `out`.
+  // out = activation(product + bias + addend). Either pointer may be null, and `addend` may be `out`.
   const float* bias;
   const float* addend;
-  const Activation* activation;
+  Activation activation;
   float* out;
   int64_t out_stride;  // of `addend` too
 };

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/finishing.h"
 #include "kernels/cpu/isa.h"
-#include "kernels/cpu/vector_math.h"
 
 namespace doppio::kernels::DOPPIO_ISA {
 namespace {
@@ -14,11 +14,6 @@ namespace {
 constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 constexpr int kLineFloats = 16;
-
-// Clamping costs next to nothing in registers. Other activations go over the strip again while it is in the L1 cache.
-struct Bounds {
-  float low = -__builtin_inff(), high = __builtin_inff();
-};
 
 template <int kRows, int kVectors, bool kWhole>
 DOPPIO_INLINE void store_tile(const Strip& strip, int64_t column, Bounds bounds, Vec (&sums)[kRows][kVectors]) {
@@ -108,17 +103,9 @@ void multiply_rows(const Strip& strip, Bounds bounds) {
 
 template <typename T>
 void multiply(const Strip& strip) {
-  using enum Activation::Kind;
-  const Activation* activation = strip.activation;
-  if (!activation || activation->kind == kNone) return multiply_rows<T>(strip, {});
-  if (activation->kind == kRelu) return multiply_rows<T>(strip, {.low = 0});
-  if (activation->kind == kClip) return multiply_rows<T>(strip, {activation->alpha, activation->beta});
-
-  multiply_rows<T>(strip, {});
-  const auto activate = build_of<ActivationKernels, Isa::DOPPIO_ISA>().activate;
+  multiply_rows<T>(strip, bounds_of(strip.activation));
   for (int r = 0; r < strip.row_count; ++r) {
-    float* row = strip.out + r * strip.out_stride;
-    activate(*activation, row, row, strip.columns);
+    finish_activation(strip.activation, strip.out + r * strip.out_stride, strip.columns);
   }
 }
 

@@ -236,4 +236,12 @@ DOPPIO_INLINE void store(Half* to, Vec v, int count = kLanes) {
   std::memcpy(to, &halves, count * sizeof(Half));
 }
 
+// Calls `fn(i)` for each whole vector in [begin, end), then `fn(i, count)` for what is left. So `fn` can take
+// `auto... lanes` and pass that on to load and store.
+template <typename Fn>
+DOPPIO_INLINE void for_each_vector(int64_t begin, int64_t end, Fn fn) {
+  for (; begin + kLanes <= end; begin += kLanes) fn(begin);
+  if (begin < end) fn(begin, static_cast<int>(end - begin));
+}
+
 }  // namespace doppio::kernels::DOPPIO_ISA

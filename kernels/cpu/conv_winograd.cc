@@ -1,0 +1,169 @@
+// Winograd's minimal filtering (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks", 2015).
+//
+// Tiles of the input and the filters are both evaluated at (tile + 2)^2 points, where the convolution is a plain
+// product summed over channels: a grouped matrix product, with a group for each point and a row for each tile. Tiles of
+// 4 take a quarter of the multiplications and 4 times the weights; tiles of 2 take 4/9 and 16/9. A block of tiles goes
+// through all three stages at once, so that what passes between them stays in cache.
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/winograd.h"
+
+namespace doppio::kernels {
+namespace {
+
+constexpr int kLargestSide = 6;
+constexpr double kTransformCost = 32;  // for each point and channel, in multiply-adds of the product
+
+using Coefficients = std::array<double, 3>;
+
+// For each point, what the three taps along an axis contribute: a Lagrange basis, with infinity last.
+std::vector<Coefficients> filter_transform(int tile) {
+  const std::vector<double> points =
+      tile == 2 ? std::vector<double>{0, 1, -1}
+                : std::vector<double>{0, kWinogradNear, -kWinogradNear, kWinogradFar, -kWinogradFar};
+  std::vector<Coefficients> rows;
+  for (double point : points) {
+    double scale = 1;
+    for (double other : points) scale /= other == point ? 1 : point - other;
+    rows.push_back({scale, scale * point, scale * point * point});
+  }
+  rows.push_back({0, 0, 1});
+  return rows;
+}
+
+PackedMatrix transform_filters(const Filters& filters, int tile) {
+  const std::vector<Coefficients> rows = filter_transform(tile);
+  const int64_t side = tile + 2, inputs = filters.inputs, size = filters.outputs * inputs;
+  const Buffer points(side * side * size * sizeof(float));
+  std::vector<double> line(3 * inputs);
+  for (int64_t output = 0; output < filters.outputs; ++output) {
+    const float* filter = filters.weights + output * 9 * inputs;
+    for (int64_t y = 0; y < side; ++y) {
+      const auto [top, middle, bottom] = rows[y];
+      for (int64_t i = 0; i < 3 * inputs; ++i) {
+        line[i] = top * filter[i] + middle * filter[3 * inputs + i] + bottom * filter[6 * inputs + i];
+      }
+      for (int64_t x = 0; x < side; ++x) {
+        const auto [left, centre, right] = rows[x];
+        float* to = points.data<float>() + (y * side + x) * size + output * inputs;
+        for (int64_t c = 0; c < inputs; ++c) {
+          to[c] = left * line[c] + centre * line[inputs + c] + right * line[2 * inputs + c];
+        }
+      }
+    }
+  }
+  return PackedMatrix(points.data<const float>(), side * side, filters.outputs, inputs);
+}
+
+class WinogradConvolution final : public Convolution {
+ public:
+  WinogradConvolution(const Filters& filters, int tile)
+      : transforms_(tile == 2 ? dispatch<WinogradKernels>().by_two : dispatch<WinogradKernels>().by_four),
+        weights_(transform_filters(filters, tile)),
+        tile_(tile),
+        inputs_(filters.inputs),
+        outputs_(filters.outputs),
+        zeros_(inputs_) {}
+
+  void run(const Window& window, const float* input, const Epilogue& epilogue, float* out, Scratch& scratch,
+           Parallel& parallel) const override {
+    const WindowAxis &height = window.axes[1], &width = window.axes[2];
+    const int64_t tiles = window.images * blocks_in(height.output, tile_) * blocks_in(width.output, tile_);
+    const int64_t blocks = blocks_in(tiles, tiles_at_once());
+    // The extra cache line keeps the rows of a strip out of each other's cache sets.
+    const int64_t points = weights_.panels().groups;
+    const int64_t in_stride = points * inputs_ + 16, out_stride = points * outputs_ + 16;
+    const int64_t most_tiles = round_up(blocks_in(tiles, blocks), kTileRows);
+    const int64_t room = most_tiles * (in_stride + out_stride);
+
+    // Threads take whole blocks if there are enough to go round, and otherwise share each stage.
+    const bool whole_blocks = blocks >= 2 * parallel.threads();
+    Parallel& across = whole_blocks ? parallel : serial();
+    Parallel& within = whole_blocks ? serial() : parallel;
+    float* const memory = scratch.allocate<float>(room * across.threads());
+
+    across.for_each(blocks, [&](int64_t block, int thread) {
+      const Range strips = even_part(blocks_in(tiles, kTileRows), blocks, block);
+      const int64_t first = strips.begin * kTileRows, count = std::min(strips.end * kTileRows, tiles) - first;
+      float* const spread = memory + thread * room;
+      float* const products = spread + most_tiles * in_stride;
+      for_each_range(within, count, kTransformCost * in_stride, [&](Range part, int) {
+        for (int64_t i = part.begin; i < part.end; ++i) forward(window, first + i, input, spread + i * in_stride);
+      });
+      gemm({.data = spread, .count = count, .stride = in_stride}, weights_.panels(), {}, products, out_stride, within);
+      for_each_range(within, count, kTransformCost * out_stride, [&](Range part, int) {
+        for (int64_t i = part.begin; i < part.end; ++i) {
+          backward(window, first + i, products + i * out_stride, epilogue, out);
+        }
+      });
+    });
+  }
+
+ private:
+  // Every block streams all the weights. With few channels it is better that the block stays in the L2 cache; with
+  // many, the product is slow enough to hide a trip to L3, and the weights are too big to read often.
+  int64_t tiles_at_once() const {
+    const Panels& panels = weights_.panels();
+    const int64_t fitting = 3 * panels.kernels->block_elements / (panels.groups * (inputs_ + outputs_));
+    return round_up(std::max(fitting, std::min(inputs_, outputs_) / 2), kTileRows);
+  }
+
+  // The first output pixel of a tile.
+  struct Corner {
+    int64_t image, y, x;
+  };
+
+  Corner corner_of(const Window& window, int64_t tile) const {
+    const int64_t down = blocks_in(window.axes[1].output, tile_), across = blocks_in(window.axes[2].output, tile_);
+    return {tile / across / down, tile / across % down * tile_, tile % across * tile_};
+  }
+
+  void forward(const Window& window, int64_t tile, const float* input, float* to) const {
+    const WindowAxis &height = window.axes[1], &width = window.axes[2];
+    const Corner corner = corner_of(window, tile);
+    const float* pixels[kLargestSide * kLargestSide];
+    for (int i = 0, side = tile_ + 2; i < side; ++i) {
+      for (int j = 0; j < side; ++j) {
+        const int64_t y = height.position(corner.y, i), x = width.position(corner.x, j);
+        const bool inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
+        pixels[i * side + j] =
+            inside ? input + ((corner.image * height.input + y) * width.input + x) * inputs_ : zeros_.data();
+      }
+    }
+    transforms_.forward(pixels, inputs_, to);
+  }
+
+  void backward(const Window& window, int64_t tile, const float* from, const Epilogue& epilogue, float* out) const {
+    const int64_t height = window.axes[1].output, width = window.axes[2].output;
+    const Corner corner = corner_of(window, tile);
+    const int64_t offset = ((corner.image * height + corner.y) * width + corner.x) * outputs_;
+    transforms_.backward(from, outputs_, std::min(tile_, height - corner.y), std::min(tile_, width - corner.x),
+                         epilogue.at(offset, 0), out + offset, width * outputs_);
+  }
+
+  const WinogradTransforms& transforms_;
+  PackedMatrix weights_;
+  int64_t tile_, inputs_, outputs_;
+  std::vector<float> zeros_;  // a pixel of padding
+};
+
+}  // namespace
+
+std::unique_ptr<Convolution> make_winograd_convolution(const Filters& filters, int tile) {
+  return std::make_unique<WinogradConvolution>(filters, tile);
+}
+
+int winograd_tile_for(const Filters& filters, int64_t output_pixels) {
+  // With few channels the transforms cost more than they save. With few pixels the larger weights take longer to read
+  // than to use; where the size of the image is not known, the widest layers are taken to have the smallest.
+  const int64_t pairs = filters.inputs * filters.outputs;
+  if (std::min(filters.inputs, filters.outputs) < 16 || pairs > 512 * 1024) return 0;
+  if (output_pixels < 0) return pairs <= 256 * 256 ? 4 : 2;
+  return output_pixels >= 12 * 12 ? 4 : output_pixels >= 6 * 6 ? 2 : 0;
+}
+
+}  // namespace doppio::kernels

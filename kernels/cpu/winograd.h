@@ -1,0 +1,27 @@
+// The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3); see conv_winograd.cc.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cpu/epilogue.h"
+
+namespace doppio::kernels {
+
+// F(4, 3) evaluates at 0, infinity and plus and minus these two, which round several times less than the usual 1 and 2.
+// Their powers are exact in a float. F(2, 3) has 1 in their place.
+inline constexpr float kWinogradNear = 0.625f, kWinogradFar = 1.5f;
+
+// A transformed tile is [(tile + 2)^2 points, channels].
+struct WinogradTransforms {
+  // `pixels` has (tile + 2)^2 pointers, row by row.
+  void (*forward)(const float* const* pixels, int64_t channels, float* to);
+  // Stores the top left `height` x `width` outputs of the tile.
+  void (*backward)(const float* from, int64_t channels, int height, int width, const Epilogue& epilogue, float* out,
+                   int64_t row_stride);
+};
+
+struct WinogradKernels {
+  WinogradTransforms by_two, by_four;
+};
+
+}  // namespace doppio::kernels
