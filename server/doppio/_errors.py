@@ -1,5 +1,8 @@
 """The exceptions that doppio raises. Callers need only `Error`; the subclasses pick the gRPC status."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Error(Exception):
     """Any failure of doppio. The message is one line that names the cause."""
@@ -33,3 +36,24 @@ class Unavailable(Error):
 
 class NotFound(Error):
     """No such model or version is being served."""
+
+
+@contextlib.contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Puts `subject` in front of any failure inside the block."""
+    try:
+        yield
+    except Error as error:
+        error.args = (_one_line(f"{subject}: {error}"),)
+        raise
+    except OSError as error:
+        raise Error(_one_line(f"{subject}: {error.strerror or error}")) from None
+    except UnicodeEncodeError as error:
+        raise Error(_one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
+    except MemoryError:
+        raise LimitExceeded(_one_line(f"{subject}: out of memory")) from None
+
+
+def _one_line(text: str) -> str:
+    """Names come from files, so they may hold line breaks or terminal escapes."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from doppio._errors import Error
+from doppio._errors import Error, blaming
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
 Progress: TypeAlias = Callable[[int, int], None]  # called with the bytes done and in all, of the file being read
@@ -50,30 +50,10 @@ def foreign_kind(head: bytes) -> str | None:
     return next((kind for pattern, kind in _FOREIGN_KINDS if re.match(pattern, head, re.DOTALL)), None)
 
 
-@contextmanager
-def blaming(subject: object) -> Iterator[None]:
-    """Puts `subject` in front of any failure inside the block."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(_one_line(f"{subject}: {error}")) from None
-    except OSError as error:
-        raise Error(_one_line(f"{subject}: {error.strerror or error}")) from None
-    except UnicodeEncodeError as error:
-        raise Error(_one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
-    except MemoryError:
-        raise Error(_one_line(f"{subject}: out of memory")) from None
-
-
 def quoted(names: Sequence[str], limit: int = 5) -> str:
     """Names for a message, which stays short however many there are."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(f"'{name}'" for name in names[:limit]) + more
-
-
-def _one_line(text: str) -> str:
-    """Names come from files, so they may hold line breaks or terminal escapes."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from doppio._errors import blaming
 from doppio.formats.caffe2 import discovery, minidb, pairs
 from doppio.formats.caffe2.bundle import Bundle
-from doppio.formats.files import Progress, StrPath, as_path, blaming
+from doppio.formats.files import Progress, StrPath, as_path
 from doppio.formats.model import Model
 
 

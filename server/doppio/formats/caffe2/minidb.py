@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from doppio._errors import Error, Unsupported
+from doppio._errors import Error, Unsupported, blaming
 from doppio.formats.caffe2 import messages, tensors, wire
 from doppio.formats.caffe2.bundle import Bundle
 from doppio.formats.caffe2.wire import Span
-from doppio.formats.files import Progress, blaming, opened, quoted, replacing
+from doppio.formats.files import Progress, opened, quoted, replacing
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net
 

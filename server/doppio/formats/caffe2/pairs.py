@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from doppio._errors import Error
+from doppio._errors import Error, blaming
 from doppio.formats.caffe2 import messages, net_stream, value_info
 from doppio.formats.caffe2.bundle import PLATFORM, VALUE_INFO_KEY, Bundle
 from doppio.formats.caffe2.dataflow import free_reads, written_blobs
 from doppio.formats.caffe2.pair_interface import find_inputs, find_outputs, plain_fills
 from doppio.formats.caffe2.wire import Span
-from doppio.formats.files import HEAD_BYTES, Progress, blaming, foreign_kind, opened, text_of
+from doppio.formats.files import HEAD_BYTES, Progress, foreign_kind, opened, text_of
 from doppio.formats.model import InputDeclaration, Model
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net, Op

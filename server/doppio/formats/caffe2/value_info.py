@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 
-from doppio._errors import Error
-from doppio.formats.files import blaming
+from doppio._errors import Error, blaming
 from doppio.formats.model import InputDeclaration
 from doppio.graph import dtypes
 

@@ -1,0 +1,26 @@
+"""The table that the lowerings of this package register in."""
+
+from doppio.formats.caffe2 import dataflow
+from doppio.formats.lowering import Dialect
+
+# Caffe2's model helpers put these on every operator, to tune its GPU and scheduling back ends.
+_HINTS = (
+    "algo",
+    "convolution_transform_strategy",
+    "cudnn_exhaustive_search",
+    "cudnn_state",
+    "deterministic",
+    "enable_tensor_core",
+    "engine",
+    "exhaustive_search",
+    "force_algo",
+    "is_test",
+    "net_pos",
+    "order",
+    "shared_buffer",
+    "use_cudnn",
+    "ws_nbytes_limit",
+)
+
+CAFFE2 = Dialect(dataflow.written_blobs, _HINTS)
+lowers = CAFFE2.lowers

@@ -1,0 +1,171 @@
+"""Turns the operators of a net into primitives. Each dialect is a table of short functions, one for each operator:
+
+    @lowers("Scale")
+    def _scale(op: Operator) -> Value:
+        return op.input(0, FLOATS) * op.number("scale", 1.0)
+
+A lowering returns the operator's outputs in order. Those that the net does not name are dropped and never run.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from doppio._errors import InvalidInput, Unsupported, blaming
+from doppio.formats.arguments import Arguments
+from doppio.formats.scope import Hint, Scope
+from doppio.graph.dtypes import DType
+from doppio.graph.net import Net, Op
+from doppio.primitives import builder
+from doppio.primitives.graph import Value
+from doppio.primitives.primitive import expect_dtype, expect_rank
+
+MANY = sys.maxsize
+Arity: TypeAlias = int | tuple[int, int]  # exactly so many, or the least and the most
+Lowering: TypeAlias = Callable[["Operator"], Value | Sequence[Value | None]]  # None leaves an output unset
+
+
+@dataclass(frozen=True)
+class Schema:
+    lower: Lowering
+    inputs: Arity
+    outputs: Arity
+
+
+@dataclass(eq=False)
+class Dialect:
+    written_blobs: Callable[[Net], set[str]]  # in the net's own workspace
+    harmless_arguments: Collection[str] = ()  # ignored on any operator without a warning
+    schemas: dict[tuple[str, str], Schema] = field(default_factory=dict)  # by domain and type
+
+    def lowers(
+        self, *types: str, inputs: Arity = 1, outputs: Arity = 1, domain: str = ""
+    ) -> Callable[[Lowering], Lowering]:
+        def register(lower: Lowering) -> Lowering:
+            for type in types:
+                assert (domain, type) not in self.schemas, f"{type} has two lowerings"
+                self.schemas[domain, type] = Schema(lower, inputs, outputs)
+            return lower
+
+        return register
+
+    def unsupported(self, nets: Iterable[Net]) -> list[str]:
+        """The operator types that have no lowering."""
+        keys = {(op.domain, op.type) for net in nets for op in net.walk()}
+        return sorted(".".join(filter(None, key)) for key in keys - self.schemas.keys())
+
+    def require_supported(self, nets: Iterable[Net]) -> None:
+        if missing := self.unsupported(nets):
+            raise Unsupported(f"unsupported operator{'s' * (len(missing) > 1)}: {', '.join(missing)}")
+
+
+class Lowerer:
+    """Lowers one net, and the nets nested in it, into the current builder."""
+
+    def __init__(self, dialect: Dialect, net: Net, opsets: Mapping[str, int] | None = None) -> None:
+        self.dialect = dialect
+        self.opsets = opsets or {}
+        self.read_blobs = {blob for op in net.walk() for blob in op.inputs}
+        self.ignored_arguments: set[tuple[str, str]] = set()  # operator type and argument
+        self.lowered_count = 0
+        self.failed: Operator | None = None  # the innermost operator that raised
+
+    def lower(self, ops: Iterable[Op], scope: Scope) -> None:
+        for op in ops:
+            operator = Operator(op, scope, self)
+            try:
+                with blaming(op):
+                    self._lower(operator)
+            except (InvalidInput, Unsupported):
+                self.failed = self.failed or operator
+                raise
+            self.lowered_count += 1
+
+    def _lower(self, operator: Operator) -> None:
+        op = operator.definition
+        schema = self.dialect.schemas.get((op.domain, op.type))
+        if schema is None:
+            raise Unsupported("the operator is not supported")
+        _check_arity(len(op.inputs), schema.inputs, "inputs")
+        _check_arity(len(op.outputs), schema.outputs, "outputs")
+        current = builder.current()
+        enclosing, current.source = current.source, str(op)
+        results = schema.lower(operator)
+        current.source = enclosing
+        results = [results] if isinstance(results, Value) else results
+        if any(op.outputs[len(results) :]):
+            raise Unsupported(f"at most {len(results)} outputs are supported, got {len(op.outputs)}")
+        for name, value in zip(op.outputs, results, strict=False):
+            if value is not None:
+                operator.scope.write(name, value)
+        ignored = set(operator.unconsulted()).difference(self.dialect.harmless_arguments)
+        self.ignored_arguments.update((op.type, name) for name in ignored)
+
+
+def _check_arity(count: int, arity: Arity, what: str) -> None:
+    least, most = (arity, arity) if isinstance(arity, int) else arity
+    if not least <= count <= most:
+        expected = str(least) if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"
+        raise InvalidInput(f"number of {what}: expected {expected}, got {count}")
+
+
+class Operator(Arguments):
+    """One operator, as its lowering sees it."""
+
+    def __init__(self, definition: Op, scope: Scope, lowerer: Lowerer) -> None:
+        super().__init__(definition.args)
+        self.definition = definition
+        self.type = definition.type
+        self.input_count = len(definition.inputs)
+        self.output_count = len(definition.outputs)
+        self.scope = scope
+        self.lowerer = lowerer
+
+    def input(
+        self,
+        index: int,
+        dtypes: Sequence[DType] | None = None,
+        *,
+        rank: int | None = None,
+        usual_rank: int | None = None,
+    ) -> Value:
+        """Refuses another type or rank. An undeclared input of the model that is first read here gets the first of the
+        `dtypes` and the `rank`, so say all that is known."""
+        if not self.has_input(index):
+            raise InvalidInput(f"input {index} is required")
+        name = self.definition.inputs[index]
+        value = self.scope.read(name, Hint(dtypes[0] if dtypes else None, rank, usual_rank))
+        if dtypes is not None:
+            expect_dtype(value, dtypes, f"'{name}'")
+        if rank is not None:
+            expect_rank(value, rank, f"'{name}'")
+        return value
+
+    def has_input(self, index: int) -> bool:
+        return index < self.input_count and self.definition.inputs[index] != ""
+
+    def optional_input(
+        self, index: int, dtypes: Sequence[DType] | None = None, *, rank: int | None = None
+    ) -> Value | None:
+        return self.input(index, dtypes, rank=rank) if self.has_input(index) else None
+
+    def inputs(self, dtypes: Sequence[DType] | None = None, *, first: int = 0, last: int = MANY) -> list[Value]:
+        """Inputs [first, last), which have one type. An undeclared input of the model takes after the others."""
+        indices = range(self.input_count)[first:last]
+        blobs = [self.scope.find(self.definition.inputs[index], None) for index in indices]
+        typed = [blob.value for blob in blobs if blob is not None]
+        if typed and (dtypes is None or typed[0].dtype in dtypes):
+            dtypes = [typed[0].dtype]
+        computed = [value.rank for value in typed if value.constant is None]
+        values = []
+        for index in indices:
+            values.append(self.input(index, dtypes, usual_rank=max(computed, default=None)))
+            dtypes = [values[0].dtype]
+        return values
+
+    def output_is_read(self, index: int) -> bool:
+        """Whether any operator of the net reads a blob of that name."""
+        return self.definition.outputs[index] in self.lowerer.read_blobs

@@ -1,0 +1,277 @@
+"""Sizes that are not known until a request comes: integer polynomials over symbols and a few functions of them.
+
+A `Size` is an `int` whenever it can be, and arithmetic keeps expressions in one canonical form. So `a == b` is true
+only if the two are equal for every request, and false means "not proven". `equal(a, b)` is the run-time question.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from doppio._errors import InvalidInput
+
+Size: TypeAlias = "int | Expression"
+Function: TypeAlias = Literal["floordiv", "max", "min", "broadcast", "equal"]
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A number that a run reads off the tensor `origin`: the size of an axis, or an element."""
+
+    key: str
+    origin: Any
+    kind: Literal["axis", "element"]
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    key: str
+    function: Function
+    arguments: tuple[Size, ...]
+
+
+Atom: TypeAlias = Symbol | Call
+# An integer times a product of atoms, which are sorted by key.
+Term: TypeAlias = tuple[int, tuple[Atom, ...]]
+
+
+class Expression:
+    """A sum of terms. Immutable."""
+
+    __slots__ = ("key", "terms")
+
+    def __init__(self, terms: Sequence[Term], key: str) -> None:
+        self.terms = tuple(terms)
+        self.key = key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return self.key
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of {self} is not known until a request comes")
+
+    def __add__(self, other: Size) -> Size:
+        return _sum([*self.terms, *terms_of(other)])
+
+    def __mul__(self, other: Size) -> Size:
+        return _sum((a * b, x + y) for a, x in self.terms for b, y in terms_of(other))
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - floordiv(self, other) * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - floordiv(other, self) * self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def terms_of(size: Size) -> tuple[Term, ...]:
+    if isinstance(size, Expression):
+        return size.terms
+    return ((int(size), ()),) if size else ()
+
+
+def _sum(terms: Iterable[Term]) -> Size:
+    merged: dict[str, Term] = {}
+    for coefficient, atoms in terms:
+        if len(atoms) > 1:
+            atoms = tuple(sorted(atoms, key=lambda atom: atom.key))
+        key = "*".join([atom.key for atom in atoms])
+        merged[key] = (coefficient + merged[key][0] if key in merged else coefficient, atoms)
+    keys = sorted([key for key, term in merged.items() if term[0]], reverse=True)
+    if not any(keys):
+        return merged[""][0] if keys else 0
+    spelled = [f"{merged[key][0]}*{key}".removeprefix("1*") if key else str(merged[key][0]) for key in keys]
+    return Expression([merged[key] for key in keys], "+".join(spelled))
+
+
+def of(atom: Atom) -> Expression:
+    return Expression([(1, (atom,))], atom.key)
+
+
+def _call(function: Function, *arguments: Size) -> Expression:
+    return of(Call(f"{function}({','.join(map(str, arguments))})", function, arguments))
+
+
+def lone_atom(size: Size) -> Atom | None:
+    """The atom that `size` consists of, if it is nothing more."""
+    match terms_of(size):
+        case ((1, (atom,)),):
+            return atom
+    return None
+
+
+def symbols_in(size: Size) -> Iterator[Symbol]:
+    for _, atoms in terms_of(size):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                yield atom
+            else:
+                for argument in atom.arguments:
+                    yield from symbols_in(argument)
+
+
+def never_negative(size: Size) -> bool:
+    return all(coefficient > 0 and all(map(_atom_never_negative, atoms)) for coefficient, atoms in terms_of(size))
+
+
+def _atom_never_negative(atom: Atom) -> bool:
+    if isinstance(atom, Symbol):
+        return atom.kind == "axis"
+    if atom.function == "max":
+        return any(map(never_negative, atom.arguments))
+    return atom.function in ("equal", "broadcast") or all(map(never_negative, atom.arguments))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return _sum(term for size in sizes for term in terms_of(size))
+
+
+def floordiv(dividend: Size, divisor: Size) -> Size:
+    """Rounds down. A common factor is cancelled even though it may be 0, so (n * 8) // n is 8 for an empty batch."""
+    if divisor == 0:
+        raise InvalidInput("a size is divided by zero")
+    if isinstance(divisor, Expression):
+        return _divide_by_expression(dividend, divisor)
+    if isinstance(dividend, int):
+        return dividend // divisor
+    if divisor < 0:
+        return floordiv(-dividend, -divisor)
+    whole = _sum((coefficient // divisor, atoms) for coefficient, atoms in dividend.terms)
+    rest = dividend - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    offset = sum(coefficient for coefficient, atoms in rest.terms if not atoms)
+    inner = lone_atom(rest - offset)
+    if isinstance(inner, Call) and inner.function == "floordiv" and isinstance(by := inner.arguments[1], int):
+        return whole + floordiv(inner.arguments[0] + offset * by, by * divisor)  # keeps a chain of strides flat
+    common = math.gcd(divisor, *(coefficient for coefficient, atoms in rest.terms if atoms))
+    reduced = _sum((coefficient // common, atoms) for coefficient, atoms in rest.terms)
+    return whole + _call("floordiv", reduced, divisor // common)
+
+
+def _divide_by_expression(dividend: Size, divisor: Expression) -> Size:
+    if dividend == 0:
+        return 0
+    coefficient, factors = divisor.terms[0]
+    quotients = [(scale, _without(atoms, factors)) for scale, atoms in terms_of(dividend)]
+    scaled = _sum((scale, atoms) for scale, atoms in quotients if atoms is not None)
+    if scaled * divisor == dividend * coefficient:
+        return floordiv(scaled, coefficient)
+    return _call("floordiv", dividend, divisor)
+
+
+def _without(atoms: Sequence[Atom], factors: Sequence[Atom]) -> tuple[Atom, ...] | None:
+    left = list(atoms)
+    for factor in factors:
+        position = next((index for index, atom in enumerate(left) if atom.key == factor.key), None)
+        if position is None:
+            return None
+        del left[position]
+    return tuple(left)
+
+
+def ceildiv(dividend: Size, divisor: Size) -> Size:
+    """Rounds up."""
+    if isinstance(divisor, int) and divisor > 0:
+        return floordiv(dividend + (divisor - 1), divisor)
+    return -floordiv(-dividend, divisor)
+
+
+def _never_below(a: Size, b: Size) -> bool:
+    if never_negative(a - b):
+        return True
+    greater, lesser = lone_atom(a), lone_atom(b)
+    if isinstance(greater, Call) and greater.function == "max" and any(_never_below(x, b) for x in greater.arguments):
+        return True
+    return isinstance(lesser, Call) and lesser.function == "min" and any(_never_below(a, x) for x in lesser.arguments)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return a if _never_below(a, b) else b if _never_below(b, a) else _call("max", *sorted((a, b), key=str))
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return b if _never_below(a, b) else a if _never_below(b, a) else _call("min", *sorted((a, b), key=str))
+
+
+def equal(a: Size, b: Size) -> Size:
+    """1 if the two are equal in a run, else 0."""
+    if a == b:
+        return 1
+    if _never_below(a, b + 1) or _never_below(b, a + 1):
+        return 0
+    return _call("equal", *sorted((a, b), key=str))
+
+
+def at_most(a: Size, b: Size) -> Size:
+    """1 if a <= b in a run, else 0."""
+    return 0 if _never_below(a, b + 1) else equal(minimum(a, b), a)
+
+
+def choose(condition: Size, if_one: Size, if_zero: Size) -> Size:
+    return condition * if_one + (1 - condition) * if_zero
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The one among `sizes` that is not 1. Whoever broadcasts checks that there is only one."""
+    members: set[Size] = set()
+    for size in sizes:
+        atom = lone_atom(size)
+        members.update(atom.arguments if isinstance(atom, Call) and atom.function == "broadcast" else [size])
+    members.discard(1)
+    known = [size for size in members if isinstance(size, int)]
+    if known or len(members) < 2:
+        return next(iter(known or members), 1)
+    return _call("broadcast", *sorted(members, key=str))
+
+
+FUNCTIONS: dict[Function, Callable[[Size, Size], Size]] = {
+    "floordiv": floordiv,
+    "max": maximum,
+    "min": minimum,
+    "broadcast": broadcast,
+    "equal": equal,
+}
+
+
+def advertised(shape: Iterable[Size | None]) -> tuple[int, ...]:
+    """A shape as clients see it, with -1 for a size that varies."""
+    return tuple(size if isinstance(size, int) else -1 for size in shape)
+
+
+def show(shape: Iterable[Size | None]) -> str:
+    return str(list(advertised(shape)))

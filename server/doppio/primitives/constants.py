@@ -1,0 +1,131 @@
+"""Values that are known at load: parameters, and whatever is computed from them alone.
+
+A large derived constant is only a recipe until a plan needs it. Weights pass through several (transpose, scale by a
+batch norm) on their way to being packed, and holding each stage of each layer would multiply a model's memory.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from doppio._errors import InvalidInput, LimitExceeded, Unsupported
+from doppio.graph import sizes
+from doppio.graph.dtypes import Array, dtype_of
+from doppio.primitives.graph import Type, Value
+from doppio.primitives.primitive import Primitive
+
+SMALL_ELEMENTS = 4096
+_MAX_RECIPE_DEPTH = 12
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class Recipe(NamedTuple):
+    primitive: Primitive
+    operands: tuple[Value | None, ...]
+
+    def ingredients(self) -> list[Constant]:
+        return [operand.constant for operand in self.operands if operand is not None and operand.constant is not None]
+
+
+class Constant:
+    def __init__(self, source: Array | Recipe) -> None:
+        self._source: Array | Recipe | None = source
+        self.depth: int = 0
+        if isinstance(source, Recipe):
+            self.depth = 1 + max((ingredient.depth for ingredient in source.ingredients()), default=0)
+
+    def array(self) -> Array:
+        """The elements, which nobody may write to. A recipe is worked out anew each time, unless `keep` was called."""
+        return self._array({})
+
+    def _array(self, computed: dict[Constant, Array]) -> Array:
+        source = self._source
+        if source is None:
+            raise Unsupported("the weights were packed for the advertised inputs, and these need them in another form")
+        if not isinstance(source, Recipe):
+            return source
+        if self not in computed:
+            arrays = [each.constant._array(computed) if each and each.constant else None for each in source.operands]
+            (computed[self],) = evaluate(source.primitive, arrays, contiguous=False)
+        return computed[self]
+
+    def keep(self) -> Array:
+        """The elements, row-major, and held from now on."""
+        self._source = np.asarray(self.array(), order="C")
+        return self._source
+
+    def roots(self) -> Iterator[Constant]:
+        """The constants with elements of their own that this one is, or is computed from."""
+        reached: list[Constant] = [self]
+        for constant in reached:
+            if isinstance(constant._source, Recipe):
+                reached += [each for each in constant._source.ingredients() if each not in reached]
+            else:
+                yield constant
+
+    def release(self) -> None:
+        """Frees the elements, unless there are few."""
+        if isinstance(self._source, np.ndarray) and self._source.size > SMALL_ELEMENTS:
+            self._source = None
+
+
+def constant_value(array: Array) -> Value:
+    return Value(Type(dtype_of(array), array.shape), constant=Constant(array))
+
+
+class ConstantPool:
+    """Gives the same Value for the same constant, so that all the plans of a model share weights and their packing."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, tuple[Value, ...]] = {}
+
+    def literal(self, array: Array) -> Value:
+        key = array.dtype, array.shape, tuple(array.flat) if array.dtype == object else array.tobytes()
+        if key not in self._values:
+            self._values[key] = (constant_value(array),)
+        return self._values[key][0]
+
+    def derived(self, primitive: Primitive, operands: tuple[Value | None, ...]) -> tuple[Value, ...]:
+        recipe = Recipe(primitive, operands)
+        if recipe not in self._values:
+            self._values[recipe] = self._derive(recipe)
+        return self._values[recipe]
+
+    def _derive(self, recipe: Recipe) -> tuple[Value, ...]:
+        types = recipe.primitive.result_types(recipe.operands)
+        if len(types) == 1 and -1 not in (shape := sizes.advertised(types[0].shape)):
+            lazy = Constant(recipe)
+            if math.prod(shape) > SMALL_ELEMENTS and lazy.depth <= _MAX_RECIPE_DEPTH:
+                return (Value(types[0], constant=lazy),)
+        return compute_now(*recipe)
+
+
+def compute_now(primitive: Primitive, operands: Sequence[Value | None]) -> tuple[Value, ...]:
+    arrays = [None if operand is None else operand.known_array() for operand in operands]
+    return tuple(map(constant_value, evaluate(primitive, arrays)))
+
+
+def evaluate(primitive: Primitive, arrays: Sequence[Array | None], *, contiguous: bool = True) -> list[Array]:
+    """Runs a primitive's reference, after its type rule has checked the operands."""
+    types = primitive.result_types([None if array is None else constant_value(array) for array in arrays])
+    for dtype, shape in types:
+        if any(isinstance(size, int) and size < 0 for size in shape):
+            raise InvalidInput(f"a size cannot be negative, got shape {list(shape)}")
+        extent_bytes = math.prod(size or 1 for size in shape if isinstance(size, int)) * dtype.numpy.itemsize
+        if extent_bytes > (np.iinfo(np.int64).max if 0 in shape else _MEMORY_BYTES):
+            raise LimitExceeded(f"a {dtype} tensor of shape {sizes.show(shape)} does not fit in memory")
+    try:
+        with np.errstate(all="ignore"):
+            results = primitive.compute(*arrays)
+            listed = results if isinstance(results, tuple | list) else [results]
+            return [
+                np.asarray(result, type.dtype.numpy, order="C" if contiguous else "K")
+                for result, type in zip(listed, types, strict=True)
+            ]
+    except MemoryError:
+        raise LimitExceeded("out of memory") from None

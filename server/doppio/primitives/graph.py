@@ -1,0 +1,187 @@
+"""Graphs of primitives. Unlike a blob, a value is assigned once and has a type."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from doppio._errors import InvalidInput, Unsupported
+from doppio.graph import sizes
+from doppio.graph.dtypes import Array, DType
+from doppio.graph.sizes import Size
+from doppio.primitives.arithmetic import Arithmetic
+
+if TYPE_CHECKING:
+    from doppio.primitives.constants import Constant
+    from doppio.primitives.primitive import Primitive
+
+MAX_RANK = 12  # native shapes are held inline
+# A size whose expression is longer gets a symbol of its own, so that deep nets compile in linear time.
+_MAX_EXPRESSION_CHARACTERS = 400
+
+_serials = itertools.count()
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Sequence[Size | None]  # None where only the run can tell
+
+
+class Value(Arithmetic):
+    """A tensor in a graph: an input, a constant, or a result of `producer`."""
+
+    __slots__ = ("constant", "dtype", "producer", "serial", "shape")
+
+    def __init__(self, type: Type, producer: Node | None = None, constant: Constant | None = None) -> None:
+        if len(type.shape) > MAX_RANK:
+            raise InvalidInput(f"a tensor may have at most {MAX_RANK} axes, got {len(type.shape)}")
+        self.serial = next(_serials)
+        self.dtype = type.dtype
+        self.producer = producer
+        self.constant = constant
+        self.shape: tuple[Size, ...] = tuple(
+            [size if _is_brief(size) else self._symbol(axis) for axis, size in enumerate(type.shape)]  # type: ignore[misc]
+        )
+
+    def _symbol(self, axis: int) -> Size:
+        return sizes.of(sizes.Symbol(f"v{self.serial}.{axis}", self, "axis", axis))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return sizes.product(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {sizes.show(self.shape)}"
+
+    def __repr__(self) -> str:
+        return f"<v{self.serial}: {self.dtype} {list(self.shape)}>"
+
+    def known_shape(self) -> tuple[int, ...]:
+        """The shape, for a lowering that cannot do with a symbolic one. The plan is then compiled per shape."""
+        return tuple(map(known, self.shape))
+
+    def known_array(self) -> Array:
+        """The elements, for a lowering that needs them now. The plan is then compiled per value of an input."""
+        if self.constant is None:
+            followed = self.followed_elements()
+            if followed is None:
+                raise NotStatic(values=[self])
+            raise NotStatic.of_sizes(followed)
+        return self.constant.array()
+
+    def followed_elements(self) -> Sequence[Size] | None:
+        """The elements, if they are a function of other tensors' shapes."""
+        return self.producer.primitive.elements(*self.producer.operands) if self.producer else None
+
+    def elements(self) -> tuple[Size, ...]:
+        """The elements of a short integer tensor, flattened, for use in shape arithmetic."""
+        if self.dtype.kind not in ("integer", "bool"):
+            raise InvalidInput(f"expected integers, got {self.dtype}")
+        if self.constant is not None:
+            return tuple(map(int, self.constant.array().ravel().tolist()))
+        followed = self.followed_elements()
+        if followed is None:
+            followed = [self.element(index) for index in range(math.prod(self.known_shape()))]
+        return tuple(size if _is_brief(size) else self.element(index) for index, size in enumerate(followed))
+
+    def element(self, index: int) -> Size:
+        return sizes.of(sizes.Symbol(f"v{self.serial}[{index}]", self, "element", index))
+
+
+def _is_brief(size: Size | None) -> bool:
+    return isinstance(size, int) or (size is not None and len(size.key) <= _MAX_EXPRESSION_CHARACTERS)
+
+
+class NotStatic(Unsupported):
+    """Lowering needs to know the shapes of some tensors, or the elements of others."""
+
+    def __init__(self, shapes: Sequence[Value] = (), values: Sequence[Value] = ()) -> None:
+        super().__init__("an axis or a rank depends on values that are computed at run time")
+        self.shapes = shapes
+        self.values = values
+
+    @staticmethod
+    def of_sizes(needed: Iterable[Size]) -> NotStatic:
+        symbols = [symbol for size in needed for symbol in sizes.symbols_in(size)]
+        return NotStatic(
+            shapes=[symbol.origin for symbol in symbols if symbol.kind == "axis"],
+            values=[symbol.origin for symbol in symbols if symbol.kind == "element"],
+        )
+
+
+def known(size: Size) -> int:
+    """As `Value.known_shape`, for one size."""
+    if not isinstance(size, int):
+        raise NotStatic.of_sizes([size])
+    return size
+
+
+@dataclass(eq=False)
+class Node:
+    primitive: Primitive
+    operands: tuple[Value | None, ...]  # None for an optional one that is left out
+    source: str  # the operator that this came from, for messages
+    results: tuple[Value, ...] = ()
+
+    def present_operands(self) -> list[Value]:
+        return [operand for operand in self.operands if operand is not None]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes in the order they run. A sub-graph may use the values of the graphs around it."""
+
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+    @cached_property
+    def defined(self) -> frozenset[Value]:
+        return frozenset([*self.inputs, *(result for node in self.nodes for result in node.results)])
+
+    @cached_property
+    def captures(self) -> tuple[Value, ...]:
+        """The values that it takes from the graphs around it, constants aside."""
+        used = [*(operand for node in self.nodes for operand in node.present_operands()), *self.outputs]
+        return tuple(dict.fromkeys(value for value in used if value.constant is None and value not in self.defined))
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of sub-graphs included."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.primitive.subgraphs:
+                yield from subgraph.walk()
+
+    def pruned(self) -> Graph:
+        """Without the nodes that neither an output nor a check needs."""
+        needed = set(self.outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if node.primitive.always_runs or not needed.isdisjoint(node.results):
+                kept.append(node)
+                needed.update(node.present_operands())
+        return Graph(self.inputs, kept[::-1], self.outputs)
+
+
+def sources_of(values: Iterable[Value]) -> list[Value]:
+    """The inputs that `values` are computed from, the nearest first."""
+    reached = list(dict.fromkeys(values))
+    seen = set(reached)
+    for value in reached:
+        for operand in value.producer.present_operands() if value.producer else ():
+            if operand not in seen:
+                seen.add(operand)
+                reached.append(operand)
+    return [value for value in reached if value.producer is None and value.constant is None]
