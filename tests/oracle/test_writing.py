@@ -1,9 +1,12 @@
 """What doppio writes, real Caffe2 opens and runs with the same results."""
 
+from itertools import takewhile
+
 import numpy as np
 import pytest
 
 import doppio
+from doppio.cli.convert import convert
 from doppio.formats.caffe2 import half_precision, minidb
 from doppio.formats.reading import read_bundle
 from doppio.graph.net import TYPE_CODES
@@ -98,3 +101,14 @@ def test_the_example_classifies_digits():
     _, pixels, _, labels = train_digits.split()
     [got] = real_caffe2.run_bundle(doppio.examples.DIGITS, [{"pixels": pixels}])
     assert np.mean(got["probabilities"].argmax(axis=1) == labels) > 0.96
+
+
+def test_an_added_gradient_is_the_one_that_caffe2_derived(tmp_path):
+    bundle = read_bundle(BUNDLES / "saliency")
+    bundle.predict.ops = [*takewhile(lambda op: "score_autogen_grad" not in op.outputs, bundle.predict.ops)]
+    bundle.outputs, bundle.predict.external_outputs = ["score"], ["score"]
+    minidb.write(path := tmp_path / "model", bundle)
+    convert(path, path, gradient=["score:data"])
+    inputs, recorded = zip(*bundle_cases("saliency"), strict=True)
+    for got, want in zip(real_caffe2.run_bundle(path, inputs), recorded, strict=True):
+        assert_all_match(got, {blob: want[blob] for blob in ("score", "data_grad")})

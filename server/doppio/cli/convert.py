@@ -9,7 +9,8 @@ import typer
 
 from doppio._errors import Error
 from doppio.cli.progress import progress_bar
-from doppio.formats.caffe2 import half_precision, minidb
+from doppio.formats.caffe2 import half_precision, minidb, saliency
+from doppio.formats.caffe2.bundle import Bundle
 from doppio.formats.files import head_of, quoted
 from doppio.formats.reading import read_bundle
 
@@ -19,11 +20,17 @@ def convert(
     destination: Annotated[Path, typer.Argument(metavar="DST.minidb", help="The file to write.")],
     init: Annotated[Path | None, typer.Option(help="The init net of a pair, if it is not beside SRC.")] = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Pack the weights of FC layers to float16 at load.")] = False,
+    gradient: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OUTPUT:INPUT", help="Add INPUT_grad, the gradient of the sum of OUTPUT. Repeatable."),
+    ] = None,
 ) -> None:
     """Write a Caffe2 model as one minidb bundle."""
     _check_replaceable(destination)
     with progress_bar(f"Reading {source}") as progress:
         bundle = read_bundle(source, init=init, progress=progress)
+    if gradient:
+        _add_gradients(bundle, gradient)
     packing = half_precision.pack_dense_layers(bundle) if fp16 else None
     minidb.write(destination, bundle)
     print(f"Wrote {destination}: inputs {quoted(bundle.inputs) or 'none'}; outputs {quoted(bundle.outputs)}")
@@ -35,6 +42,19 @@ def _check_replaceable(destination: Path) -> None:
     """`convert init_net.pb predict_net.pb` is an easy slip, and would destroy the model."""
     if os.path.isfile(destination) and (head := head_of(destination)) and not minidb.is_bundle(head):
         raise Error(f"{destination} exists and is not a minidb bundle; remove it or choose another destination")
+
+
+def _add_gradients(bundle: Bundle, requests: list[str]) -> None:
+    blobs = {blob for op in bundle.predict.ops for blob in op.inputs + op.outputs}
+    pairs = []
+    for request in requests:
+        # Blob names may hold colons themselves.
+        splits = [(request[:at], request[at + 1 :]) for at in range(1, len(request) - 1) if request[at] == ":"]
+        if not splits:
+            raise Error(f"--gradient expects OUTPUT:INPUT, got '{request}'")
+        pairs.append(max(splits, key=lambda split: len(blobs.intersection(split))))
+    for blob in saliency.add_input_gradients(bundle.predict, pairs):
+        bundle.add_output(blob)
 
 
 def _report_packing(packing: half_precision.Packing) -> None:

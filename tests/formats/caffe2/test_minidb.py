@@ -142,6 +142,7 @@ def test_missing_and_repeated_records_are_named(chunked, kept, cause):
         ({"dims": [1], "segment": {"begin": 0, "end": 2}, "float_data": [1, 2]}, "outside the shape"),
         ({"dims": [1], "data_type": 2, "int32_data": [1, 2]}, "expected 1 int32 elements"),
         ({"dims": [2], "data_type": 2, "int32_data": [300]}, "expected 2 int32 elements"),
+        ({"dims": [2], "data_type": 4, "string_data": [b"one"]}, "expected 2 string elements"),
         ({"data_type": 3}, "element type 3 is not supported"),
         ({"data_format": 7, "float_data": [1]}, "storage format 7"),
     ],

@@ -66,6 +66,15 @@ def test_several_prefilled_inputs_are_all_found(tmp_path, init, predict):
     assert input_names(save(tmp_path, init, predict)) == ["x", "ids", "lengths", "context"]
 
 
+@pytest.mark.parametrize("values", [np.zeros, np.ones], ids=["zeros", "last_batch"])
+def test_a_second_input_is_known_by_its_batch_size(tmp_path, init, predict, values):
+    init.GivenTensorFill([], "x", shape=[4, 3], values=values(12))
+    init.GivenTensorFill([], "residual", shape=[4, 2], values=values(8))
+    init.GivenTensorFill([], "gain", shape=[1, 2], values=[0.5, 2.0])
+    predict.Mul([predict.Add(["y", "residual"]), "gain"], "z")
+    assert input_names(save(tmp_path, init, predict)) == ["x", "residual"]
+
+
 def test_constant_zeros_are_not_inputs(tmp_path, init, predict):
     init.ConstantFill([], "x", shape=[1, 3])
     init.ConstantFill([], "shift", shape=[2])
@@ -100,7 +109,7 @@ def test_value_info_gives_the_type_and_rank_and_survives_conversion(tmp_path, in
     init.GivenTensorFill([], "gain", shape=[1], values=[2.0])
     predict.Mul(["y", "gain"], "y")
     save(tmp_path, init, predict)
-    (tmp_path / "value_info.json").write_text(json.dumps({"x": [1, [8, 3]], "gain": [1, [1]]}), "utf-16")
+    (tmp_path / "value_info.json").write_text(json.dumps({"x": [1, [8.0, 3]], "gain": [1, [1]]}), "utf-16")
     declared = read_model(tmp_path).inputs
     assert [(input.name, input.dtype, input.example_shape) for input in declared] == [
         ("x", dtypes.float32, (8, 3)),

@@ -43,7 +43,7 @@ def pack_dense_layers(bundle: Bundle) -> Packing:
     for (weight, packer, axis), layers in groups.items():
         packed = weight  # in place, which frees the original, unless something else needs it
         if reads[weight] > len(layers):
-            names = (f"{weight}_fp16{suffix}" for suffix in itertools.chain([""], itertools.count(2)))
+            names = (f"{weight}_fp16" + "_" * clashes for clashes in itertools.count())
             taken.add(packed := next(name for name in names if name not in taken))
         args: dict[str, Argument] = {} if axis == 1 else {"axis_w": axis}
         bundle.global_init.ops.append(Op(packer, [weight], [packed], args))

@@ -26,6 +26,8 @@ _LOOKUPS = (*_BAGS, "Gather")  # a table first, then data
 # Operators to which a constant zero is a sensible operand.
 _TAKE_ZERO_ANYWHERE = {"Add", "Sub", "EQ", "NE", "LT", "LE", "GT", "GE", "Where", "While", "If", "Do", "Range"}
 _TAKE_ZERO_AFTER_DATA = {"Gather", "BatchGather", "Slice", "Reshape", "Tile", "Max", "Min", "RecurrentNetwork"}
+_PRODUCTS = {"Mul", "Div", "DotProduct", "CosineSimilarity", "MatMul", "BatchMatMul"}  # which zeros make pointless
+_ROW_BY_ROW = {"Add", "Sub", "Sum", "Concat", "Where", "SquaredL2Distance", *_PRODUCTS} - {"MatMul"}
 
 # How many leading outputs of an operator are results. The others are bookkeeping for its gradient.
 _RESULT_COUNTS = {
@@ -127,7 +129,20 @@ def _is_zeroed_input(fill: Op, reads: list[Access], leads: bool, dummies: list[O
             return True  # or else this operator would compute the same thing on every run
         if _is_tiny(fill) and op.type not in _TAKE_ZERO_ANYWHERE and not (slot and op.type in _TAKE_ZERO_AFTER_DATA):
             return True
-    return _is_tiny(fill) and any((fill.type, _shape(fill)) == (dummy.type, _shape(dummy)) for dummy in dummies)
+    alike = [dummy for dummy in dummies if dummy.type == fill.type]
+    if _is_tiny(fill):
+        return any(_shape(fill) == _shape(dummy) for dummy in alike)
+    return any(read.op.type in _PRODUCTS for read in reads) or _has_batch_of(alike, fill, reads)
+
+
+def _has_batch_of(known: list[Op], fill: Op, reads: list[Access]) -> bool:
+    """Whether `fill` has a row for each row of a known input, and is used row by row."""
+    shape = _shape(fill)
+    return (
+        len(shape) > 1
+        and any(_shape(other)[:1] == shape[:1] for other in known)
+        and all(read.op.type in _ROW_BY_ROW and not _broadcasts(read.op) for read in reads)
+    )
 
 
 def _broadcasts(op: Op) -> bool:
@@ -144,6 +159,9 @@ def _inputs_filled_with_data(fills: dict[str, Op], reads: dict[str, list[Access]
             looks_up_table = is_lookup and read.slot != 0 and read.op.inputs[0] in fills
             if _is_data(read) or looks_up_table or (blob == first and read.slot == 0 and not is_lookup):
                 inputs.add(blob)
+    # With a batch of one, a row of data would look like a constant that is broadcast.
+    batches = [fills[blob] for blob in inputs if _shape(fills[blob])[:1] > [1]]
+    inputs |= {blob for blob, fill in fills.items() if _has_batch_of(batches, fill, reads[blob])}
     return inputs or set([blob for blob in reads if blob in fills][:1])
 
 

@@ -89,7 +89,14 @@ def _outline(file: BinaryIO, message: Span) -> _Outline:
     payloads: dict[int, list[Span]] = {}
     type_code = TYPE_CODES[dtypes.float32]
     for number, wire_type, whole, payload in wire.fields(file, message):
-        if number in _NUMBER_FIELDS or number == _STRINGS:
+        if number == _STRINGS:  # one field each, which protobuf steps over far faster
+            payloads[number] = [rest := Span(whole.start, message.end)]
+            others = wire.parse("TensorProto", rest.read(file))
+            others.ClearField("string_data")
+            header += others.SerializeToString()
+            type_code = others.data_type if others.HasField("data_type") else type_code
+            break
+        if number in _NUMBER_FIELDS:
             # A number in an unpacked field is encoded just as it would be in a packed one.
             payloads.setdefault(number, []).append(payload)
         elif number == _DATA_TYPE and wire_type == wire.VARINT:
@@ -105,9 +112,7 @@ def _outline(file: BinaryIO, message: Span) -> _Outline:
 def _check_stored_size(chunk: Chunk) -> None:
     count = chunk.end - chunk.begin
     stored_bytes = sum(payload.size for payload in chunk.payloads)
-    if chunk.field == _STRINGS:
-        fits = len(chunk.payloads) == count
-    elif chunk.field in (_INT32S, _INT64S):
+    if chunk.field in (_INT32S, _INT64S, _STRINGS):
         fits = count <= stored_bytes
     else:
         width = _stored_type(chunk).itemsize
@@ -136,8 +141,11 @@ def assemble(file: BinaryIO, chunks: Sequence[Chunk], advance: Callable[[int], N
     for chunk in chunks:
         out = elements[chunk.begin : chunk.end]
         if chunk.field == _STRINGS:
-            out[:] = [payload.read(file) for payload in chunk.payloads]
-            advance(sum(payload.size for payload in chunk.payloads))
+            data = b"".join(payload.read(file) for payload in chunk.payloads)
+            if len(strings := wire.parse("TensorProto", data).string_data) != out.size:
+                raise _size_mismatch(chunk)
+            out[:] = np.fromiter(strings, object, out.size)
+            advance(len(data))
             continue
         read = _read_varints if chunk.field in (_INT32S, _INT64S) else _read_fixed
         for payload in chunk.payloads:

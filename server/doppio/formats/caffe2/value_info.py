@@ -29,7 +29,7 @@ _DTYPES_BY_CODE = {
 def parse(text: str) -> dict[str, InputDeclaration]:
     """Binds the type and the rank of each input. The sizes are one example, since most nets take others too."""
     try:
-        entries = json.loads(text)
+        entries = json.loads(text, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise Error(f"not valid JSON: {error}") from None
     if not isinstance(entries, dict):
@@ -39,6 +39,11 @@ def parse(text: str) -> dict[str, InputDeclaration]:
         with blaming(f"input '{name}'"):
             declarations[name] = _declaration(name, entry)
     return declarations
+
+
+def _number(text: str) -> int | float:
+    """Some writers spell 224 as 224.0."""
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _declaration(name: str, entry: object) -> InputDeclaration:

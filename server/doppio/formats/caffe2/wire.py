@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -39,8 +40,13 @@ class Field(NamedTuple):
     payload: Span
 
 
+@functools.cache
+def _message_class(name: str) -> Any:
+    return _protos.message_class("caffe2", f"caffe2.{name}")
+
+
 def new(message_name: str, /, **fields: Any) -> Any:
-    return _protos.message_class("caffe2", f"caffe2.{message_name}")(**fields)
+    return _message_class(message_name)(**fields)
 
 
 def parse(message_name: str, data: bytes) -> Any:
