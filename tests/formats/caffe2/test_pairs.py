@@ -94,6 +94,15 @@ def test_undeclared_outputs_are_the_results_that_nothing_reads(tmp_path, init, p
     assert read_model(save(tmp_path, init, predict)).outputs == ["both", "gate"]
 
 
+def test_a_result_finished_in_place_joins_outputs_that_are_only_bookkeeping(tmp_path, init, predict):
+    predict.Concat(["y", "y"], ["both", "sizes"])
+    predict.Relu("both", "both")
+    predict.external_outputs = ["sizes"]
+    assert read_model(save(tmp_path, init, predict)).outputs == ["both", "sizes"]
+    predict.external_outputs = ["sizes", "y"]
+    assert read_model(save(tmp_path, init, predict)).outputs == ["sizes", "y"]
+
+
 def test_an_init_net_cut_between_operators_is_refused(tmp_path, init, predict):
     init.ops.pop()
     assert "no init net makes the weights 'b'" in refusal(save(tmp_path, init, predict))

@@ -166,8 +166,21 @@ def _inputs_filled_with_data(fills: dict[str, Op], reads: dict[str, list[Access]
 
 
 def find_outputs(predict: Net) -> list[str]:
-    if predict.external_outputs:
-        return list(dict.fromkeys(predict.external_outputs))
+    declared = list(dict.fromkeys(predict.external_outputs))
+    # The mobile exporter declares the blobs that are never read, which misses a result that is finished in place.
+    is_bookkeeping: dict[str, bool] = {}
+    for op in predict.ops:
+        is_bookkeeping |= {blob: blob in _bookkeeping(op) for blob in op.outputs}
+    if not all(is_bookkeeping.get(blob) for blob in declared):
+        return declared
+    return _unread_results(predict) + declared
+
+
+def _bookkeeping(op: Op) -> list[str]:
+    return op.outputs[_RESULT_COUNTS.get(op.type, len(op.outputs)) :]
+
+
+def _unread_results(predict: Net) -> list[str]:
     unread: dict[str, None] = {}
     for op in predict.ops:
         for access in accesses(Net(ops=[op])):
@@ -176,7 +189,7 @@ def find_outputs(predict: Net) -> list[str]:
             else:
                 unread.pop(access.blob, None)
         for inner in Net(ops=[op]).walk():
-            for blob in inner.outputs[_RESULT_COUNTS.get(inner.type, len(inner.outputs)) :]:
+            for blob in _bookkeeping(inner):
                 unread.pop(blob, None)
         if op.type == "While" and op.inputs:
             unread.pop(op.inputs[0], None)
