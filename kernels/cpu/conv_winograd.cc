@@ -74,9 +74,10 @@ class WinogradConvolution final : public Convolution {
     const WindowAxis &height = window.axes[1], &width = window.axes[2];
     const int64_t tiles = window.images * blocks_in(height.output, tile_) * blocks_in(width.output, tile_);
     const int64_t blocks = blocks_in(tiles, tiles_at_once());
+    Panels panels = weights_.panels();
+    if (tile_ == 4) panels.block_depth = 128;  // the backward transform magnifies rounding about five times
     // The extra cache line keeps the rows of a strip out of each other's cache sets.
-    const int64_t points = weights_.panels().groups;
-    const int64_t in_stride = points * inputs_ + 16, out_stride = points * outputs_ + 16;
+    const int64_t in_stride = panels.groups * inputs_ + 16, out_stride = panels.groups * outputs_ + 16;
     const int64_t most_tiles = round_up(blocks_in(tiles, blocks), kTileRows);
     const int64_t room = most_tiles * (in_stride + out_stride);
 
@@ -94,7 +95,7 @@ class WinogradConvolution final : public Convolution {
       for_each_range(within, count, kTransformCost * in_stride, [&](Range part, int) {
         for (int64_t i = part.begin; i < part.end; ++i) forward(window, first + i, input, spread + i * in_stride);
       });
-      gemm({.data = spread, .count = count, .stride = in_stride}, weights_.panels(), {}, products, out_stride, within);
+      gemm({.data = spread, .count = count, .stride = in_stride}, panels, {}, products, out_stride, within);
       for_each_range(within, count, kTransformCost * out_stride, [&](Range part, int) {
         for (int64_t i = part.begin; i < part.end; ++i) {
           backward(window, first + i, products + i * out_stride, epilogue, out);
@@ -158,12 +159,12 @@ std::unique_ptr<Convolution> make_winograd_convolution(const Filters& filters, i
 }
 
 int winograd_tile_for(const Filters& filters, int64_t output_pixels) {
-  // With few channels the transforms cost more than they save. With few pixels the larger weights take longer to read
-  // than to use; where the size of the image is not known, the widest layers are taken to have the smallest.
+  // With few channels the transforms cost more than they save, and with very many the weights would grow too much.
   const int64_t pairs = filters.inputs * filters.outputs;
-  if (std::min(filters.inputs, filters.outputs) < 16 || pairs > 512 * 1024) return 0;
-  if (output_pixels < 0) return pairs <= 256 * 256 ? 4 : 2;
-  return output_pixels >= 12 * 12 ? 4 : output_pixels >= 6 * 6 ? 2 : 0;
+  if (std::min(filters.inputs, filters.outputs) < 32 || pairs > 512 * 1024) return 0;
+  // With few pixels the larger weights take longer to read than to use. The widest layers tend to have the fewest.
+  if (output_pixels < 0) output_pixels = pairs < 256 * 256 ? 28 * 28 : 14 * 14;
+  return output_pixels >= 20 * 20 ? 4 : output_pixels >= 6 * 6 ? 2 : 0;
 }
 
 }  // namespace doppio::kernels

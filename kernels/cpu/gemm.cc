@@ -12,18 +12,16 @@
 namespace doppio::kernels {
 namespace {
 
-// Summing in blocks also keeps the rounding error of a long product down.
-constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kBlockRows = 48 * kTileRows;
 
 class Product {
  public:
   Product(const Rows& left, const Panels& right, const Epilogue& epilogue, float* out, int64_t out_stride)
       : left_(left), right_(right), epilogue_(epilogue), out_(out), out_stride_(out_stride) {
-    if (segment_depth_ > kBlockDepth) {
-      block_depth_ = blocks_in(segment_depth_, blocks_in(segment_depth_, kBlockDepth));
+    if (segment_depth_ > right.block_depth) {
+      block_depth_ = blocks_in(segment_depth_, blocks_in(segment_depth_, right.block_depth));
     } else if (segments_ > 1) {
-      block_segments_ = std::min(segments_, kBlockDepth / std::max<int64_t>(segment_depth_, 1));
+      block_segments_ = std::min(segments_, right.block_depth / std::max<int64_t>(segment_depth_, 1));
     }
     const int64_t panel_elements = std::max<int64_t>(block_segments_ * block_depth_, 1) * panel_columns_;
     block_panels_ = std::max<int64_t>(right.kernels->block_elements / panel_elements, 1);

@@ -22,6 +22,8 @@ struct Panels {
   bool halves = false;
   // If not 0, the data is not packed but one row-major matrix, and `columns` is a whole number of vectors.
   int64_t row_stride = 0;
+  // How many products are summed from zero before they join the total. Fewer round less, and take a little longer.
+  int64_t block_depth = 512;
 
   // The room that packing needs. The last panel is only as wide as its columns, so a vector read from it runs on into
   // whatever follows, in lanes that are never stored.

@@ -4,6 +4,7 @@
 #include "kernels/cpu/gemm_tiles.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/finishing.h"
 #include "kernels/cpu/isa.h"
@@ -45,6 +46,8 @@ template <typename T, int kRows, int kVectors>
   const T* weights = static_cast<const T*>(strip.weights) + panel;
   const char* upcoming = static_cast<const char*>(strip.upcoming) + panel * sizeof(T);
   const int64_t upcoming_step = strip.upcoming_step_bytes / kPrefetches;
+  // The two halves are fetched in turn, since memory serves two streams faster than one.
+  const char* other_half = upcoming + strip.upcoming_step_bytes * strip.segments * depth / 2;
 
   if (const float* addend = strip.addend) {
     unroll<kRows, (kVectors * kLanes + kLineFloats - 1) / kLineFloats>(
@@ -58,7 +61,10 @@ template <typename T, int kRows, int kVectors>
 #pragma GCC unroll 2
     for (int64_t k = first; k < first + depth; ++k, weights += depth_stride) {
       if constexpr (kVectors <= kPanelVectors) {
-        for (int i = 0; i < kPrefetches; ++i, upcoming += upcoming_step) __builtin_prefetch(upcoming, 0, 2);
+        for (int i = 0; i < kPrefetches; ++i) {
+          __builtin_prefetch(upcoming, 0, 2);
+          upcoming = std::exchange(other_half, upcoming + upcoming_step);
+        }
       }
       Vec right[kVectors];
       unroll<1, kVectors>([&](int, int v) {

@@ -9,7 +9,7 @@ namespace doppio::kernels {
 
 // F(4, 3) evaluates at 0, infinity and plus and minus these two, which round several times less than the usual 1 and 2.
 // Their powers are exact in a float. F(2, 3) has 1 in their place.
-inline constexpr float kWinogradNear = 0.625f, kWinogradFar = 1.5f;
+inline constexpr float kWinogradNear = 21.f / 32, kWinogradFar = 49.f / 32;
 
 // A transformed tile is [(tile + 2)^2 points, channels].
 struct WinogradTransforms {
