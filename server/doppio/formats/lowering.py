@@ -12,7 +12,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from doppio._errors import InvalidInput, Unsupported, blaming
 from doppio.formats.arguments import Arguments
@@ -26,6 +26,7 @@ from doppio.primitives.primitive import expect_dtype, expect_rank
 MANY = sys.maxsize
 Arity: TypeAlias = int | tuple[int, int]  # exactly so many, or the least and the most
 Lowering: TypeAlias = Callable[["Operator"], Value | Sequence[Value | None]]  # None leaves an output unset
+_L = TypeVar("_L", bound=Lowering)
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,8 @@ class Dialect:
     harmless_arguments: Collection[str] = ()  # ignored on any operator without a warning
     schemas: dict[tuple[str, str], Schema] = field(default_factory=dict)  # by domain and type
 
-    def lowers(
-        self, *types: str, inputs: Arity = 1, outputs: Arity = 1, domain: str = ""
-    ) -> Callable[[Lowering], Lowering]:
-        def register(lower: Lowering) -> Lowering:
+    def lowers(self, *types: str, inputs: Arity = 1, outputs: Arity = 1, domain: str = "") -> Callable[[_L], _L]:
+        def register(lower: _L) -> _L:
             for type in types:
                 assert (domain, type) not in self.schemas, f"{type} has two lowerings"
                 self.schemas[domain, type] = Schema(lower, inputs, outputs)
