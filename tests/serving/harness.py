@@ -94,7 +94,8 @@ class Clients:
 
 def start_server(stack, *models, workers=1, cpus=None, **limits):
     """Clients, with `.server`, for a server that lasts as long as the ExitStack."""
-    server = stack.enter_context(Server(ANY_PORT, ANY_PORT, cpus=cpus or workers, limits=Limits(workers, **limits)))
+    server = Server(ANY_PORT, ANY_PORT, cpus=cpus or workers, limits=Limits(workers, **limits))
+    stack.callback(server.stop, refuse_secs=0)
     for model in models:
         server.add(model)
         if isinstance(model, FakeModel):

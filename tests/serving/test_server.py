@@ -6,10 +6,11 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from doppio._errors import Error
+from doppio.serving import grpc_transport
 from doppio.serving.addresses import Address, resolve_free
 from doppio.serving.models import Limits
 from doppio.serving.server import Server
-from tests.serving.harness import ANY_PORT, FakeModel, first_output, raw_request, wait_until
+from tests.serving.harness import ANY_PORT, PATIENCE_SECS, FakeModel, first_output, raw_request, wait_until
 
 
 def hold_three_requests(serve):
@@ -38,6 +39,15 @@ def test_stopping_turns_readiness_off_refuses_new_work_and_finishes_the_accepted
         stopping.result()
     assert [first_output(future.result()) for future in accepted] == [[2, 4, 6]] * 3
     assert model.closed == model.opened
+
+
+def test_a_burst_that_a_stop_overtakes_is_answered_or_told_to_retry(serve, monkeypatch):
+    monkeypatch.setattr(grpc_transport, "_LULL_SECS", 1.0)  # a busy test machine may stall the server for a while
+    clients = serve(FakeModel())
+    clients.stub.ModelInfer(raw_request())
+    burst = [clients.stub.ModelInfer.future(raw_request()) for _ in range(600)]
+    clients.server.stop(refuse_secs=PATIENCE_SECS)
+    assert {future.code() for future in burst} <= {grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE}
 
 
 def test_work_that_outlasts_the_drain_is_cancelled_with_a_warning(serve, caplog):

@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
@@ -35,6 +37,9 @@ _MAX_DETAILS_BYTES = 2000
 # Threads for calls that wait for no worker: those being received or refused, and control calls. They start on demand.
 _SPARE_THREADS = 256
 
+# A pause between requests that shows gRPC's backlog to be empty.
+_LULL_SECS = 0.2
+
 _OPTIONS = {
     "grpc.so_reuseport": 0,  # or a second server would silently share the port
     "grpc.max_receive_message_length": _native.MAX_MESSAGE_BYTES,
@@ -53,6 +58,7 @@ class GrpcTransport:
     def __init__(self, service: InferenceService, address: Address, max_admitted: int) -> None:
         """Each of the `max_admitted` requests that queues and workers can hold keeps a handler thread waiting."""
         self._service = service
+        self._last_request_at = -math.inf
         # An executor queues without bound when it runs out of threads, which would hide our queue and stall health
         # checks. So inference has more threads than it can block, and neither it nor a stream shares a pool.
         self._server = grpc.server(ThreadPoolExecutor(_SPARE_THREADS, "control"), options=list(_OPTIONS.items()))
@@ -74,12 +80,19 @@ class GrpcTransport:
     def report_not_serving(self) -> None:
         self._health.enter_graceful_shutdown()
 
+    def wait_for_lull(self, timeout_secs: float) -> None:
+        """Call before `close`, at which gRPC ends the calls in its backlog as CANCELLED, a status nobody retries."""
+        deadline = time.monotonic() + timeout_secs
+        while (remaining_secs := min(self._last_request_at + _LULL_SECS, deadline) - time.monotonic()) > 0:
+            time.sleep(remaining_secs)
+
     def close(self, grace_secs: float) -> None:
         """Calls still open after `grace_secs` are cancelled."""
         self._server.stop(grace_secs).wait()
 
     def _add_inference(self, threads: ThreadPoolExecutor) -> None:
         def infer(request: bytes, context: grpc.ServicerContext) -> bytes:
+            self._last_request_at = time.monotonic()
             try:
                 call = self._service.infer(request, context.time_remaining())
                 if not context.add_callback(call.cancel):  # it fires however the call ends, by deadline too

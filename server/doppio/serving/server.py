@@ -13,8 +13,10 @@ from doppio.serving.service import InferenceService
 
 _log = logging.getLogger(__name__)
 
-# With the time to flush, this stays under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
-_DRAIN_SECS = 25.0
+# The stages of a stop, which together stay under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
+_DRAIN_SECS = 24.0
+# For clients that are still sending to be told to go elsewhere.
+_REFUSE_SECS = 2.0
 # For the last responses to reach their clients. An open stream, such as a health watch, uses all of it.
 _FLUSH_SECS = 3.0
 
@@ -55,10 +57,11 @@ class Server:
         self._service.ready = True
         self._grpc.start()
 
-    def stop(self, drain_secs: float = _DRAIN_SECS) -> None:
+    def stop(self, drain_secs: float = _DRAIN_SECS, refuse_secs: float = _REFUSE_SECS) -> None:
         """Turns readiness off, finishes the accepted requests while probes and scrapes still work, and closes."""
         with self._listeners:
             self._service.ready = False
             self._grpc.report_not_serving()
             if not self._models.drain(drain_secs):
                 _log.warning("cancelled the requests that were still unfinished after %g s", drain_secs)
+            self._grpc.wait_for_lull(refuse_secs)
