@@ -94,6 +94,10 @@ class Arguments:
     def integers(self, name: str, default: Any = _REQUIRED) -> Any:
         return self._get(name, default, "a list of integers", lambda argument: tuple(map(int, argument)))
 
+    def integer_array(self, name: str) -> Array:
+        """As `integers`, for a list that may be long; empty if absent."""
+        return np.asarray(self._get(name, (), "a list of integers"), np.int64)
+
     @overload
     def numbers(self, name: str) -> Array: ...
     @overload

@@ -66,6 +66,7 @@ class Lowerer:
 
     def __init__(self, dialect: Dialect, net: Net, opsets: Mapping[str, int] | None = None) -> None:
         self.dialect = dialect
+        self.net = net
         self.opsets = opsets or {}
         self.read_blobs = {blob for op in net.walk() for blob in op.inputs}
         self.ignored_arguments: set[tuple[str, str]] = set()  # operator type and argument

@@ -1,0 +1,141 @@
+"""Operators that copy, join, cut, repeat or reorder elements of any type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from doppio.formats.caffe2.operators.conventions import LENGTHS, channel_axis, is_channels_last, scalar_input
+from doppio.formats.caffe2.operators.dialect import lowers
+from doppio.formats.lowering import MANY, Operator
+from doppio.graph import dtypes, sizes
+from doppio.graph.sizes import Size
+from doppio.primitives import ops
+from doppio.primitives.graph import Value, known
+from doppio.primitives.movement import Copy
+from doppio.primitives.primitive import INDICES, broadcast_shape, expect
+
+
+@lowers("Copy", "CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput")
+def _copy(op: Operator) -> Value:
+    expect(op.type != "Copy" or op.definition.inputs != op.definition.outputs, "cannot copy a blob onto itself")
+    return ops.apply(Copy(), op.input(0))
+
+
+@lowers("CopyOnDeviceLike", inputs=2)
+def _copy_on_device_like(op: Operator) -> Value:
+    return ops.apply(Copy(), op.input(0))
+
+
+@lowers("Alias", "EnsureDense", "StopGradient")
+def _identity(op: Operator) -> Value:
+    return op.input(0)
+
+
+def _joining_axis(op: Operator) -> tuple[int, bool]:
+    """The axis of Concat or Split, and whether the parts lack it."""
+    expect(not (op.has("axis") and op.has("order")), "'axis' and 'order' cannot both be given")
+    if op.has("axis"):
+        return op.integer("axis"), op.flag("add_axis")
+    return 3 if is_channels_last(op) else 1, False
+
+
+@lowers("Concat", inputs=(1, MANY), outputs=(1, 2))
+def _concat(op: Operator) -> list[Value]:
+    parts = op.inputs()
+    axis, adds_axis = _joining_axis(op)
+    if adds_axis:
+        parts = [ops.unsqueeze(part, axis) for part in parts]
+    return [ops.concat(parts, axis), ops.vector([part.shape[axis] for part in parts], dtypes.int32)]
+
+
+@lowers("Split", inputs=(1, 2), outputs=(1, MANY))
+def _split(op: Operator) -> list[Value]:
+    axis, drops_axis = _joining_axis(op)
+    x = op.input(0, usual_rank=max(axis + 1, 2))
+    size, count = x.shape[ops.axis_index(axis, x.rank)], op.output_count
+    counts: Sequence[Size] = op.integers("split", ())
+    if op.has_input(1):
+        expect(not counts, "expected the sizes either as an argument or as a second input")
+        counts = ops.require_shape(op.input(1, LENGTHS, rank=1), [count], "sizes of the parts").elements()
+    if not counts:
+        ops.require(sizes.equal(size % count, 0), "a size of {} does not make {} equal parts", size, count)
+        counts = [size // count] * count
+    expect(len(counts) == count, f"expected the sizes of {count} parts, got {len(counts)}")
+    if drops_axis:
+        return [ops.squeeze(part, axis) for part in ops.split(x, axis, [1] * count)]
+    return ops.split(x, axis, counts)
+
+
+def _slice_bound(bound: Size, size: Size) -> Size:
+    position = sizes.choose(sizes.at_most(0, bound), sizes.minimum(bound, size), size + 1 + bound)
+    return sizes.maximum(position, 0) if size == 0 else position
+
+
+@lowers("Slice", inputs=(1, 3))
+def _slice(op: Operator) -> Value:
+    if op.input_count > 1:
+        op.ignore("starts", "ends")
+        firsts, lasts = (op.input(index, LENGTHS, rank=1).elements() for index in (1, 2))
+    else:
+        firsts, lasts = op.integers("starts"), op.integers("ends")
+    x = op.input(0, usual_rank=len(firsts))
+    fits = len(firsts) == len(lasts) <= x.rank
+    expect(fits, f"{len(firsts)} starts and {len(lasts)} ends do not suit shape {sizes.show(x.shape)}")
+    starts: list[Size] = [0] * x.rank
+    counts = list(x.shape)
+    for axis, (first, last, size) in enumerate(zip(firsts, lasts, x.shape, strict=False)):
+        start, end = _slice_bound(first, size), _slice_bound(last, size)
+        ops.require(sizes.at_most(0, start) * sizes.at_most(start, end), "cannot slice from {} to {}", start, end)
+        starts[axis], counts[axis] = start, end - start
+    cuts = [1 - sizes.equal(count, size) for count, size in zip(counts, x.shape, strict=True) if count != size]
+    if len(cuts) > 1:
+        ops.require(sizes.at_most(sizes.total(cuts), 1) + sizes.equal(x.size, 0), "only one axis can be cut")
+    return ops.strided_slice(x, starts, counts, [1] * x.rank)
+
+
+@lowers("Tile", inputs=(1, 3))
+def _tile(op: Operator) -> Value:
+    op.ignore("tiles", "axis")
+    x = op.input(0)
+    given = [scalar_input(op, index, LENGTHS, usual_rank=1) for index in range(1, op.input_count)]
+    count = given[0].elements()[0] if given else op.integer("tiles")
+    axis = known(given[1].elements()[0]) if len(given) == 2 else op.integer("axis")
+    if len(given) == 1 and given[0].dtype is dtypes.int64:
+        axis = 0  # a bug that Caffe2 kept on purpose, as models depend on it
+    axis = ops.axis_index(axis, x.rank)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = ops.expand(ops.unsqueeze(x, axis), (*before, count, size, *after))
+    return ops.reshape(copies, (*before, count * size, *after))
+
+
+@lowers("Expand", inputs=2)
+def _expand(op: Operator) -> Value:
+    x, wanted = op.input(0), op.input(1, INDICES, rank=1).elements()
+    target = [sizes.choose(sizes.equal(size, -1), 1, size) for size in wanted]  # -1 keeps a size, as 1 does
+    return ops.expand(x, broadcast_shape(x.shape, target))
+
+
+@lowers("Transpose")
+def _transpose(op: Operator) -> Value:
+    axes = op.integers("axes", ())
+    x = op.input(0, rank=len(axes) or None)
+    return ops.transpose(x, axes or reversed(range(x.rank)))
+
+
+@lowers("NCHW2NHWC", "NHWC2NCHW")
+def _switch_layout(op: Operator) -> Value:
+    x = op.input(0, usual_rank=4)
+    expect(x.rank >= 3, f"expected at least 3 axes, got shape {sizes.show(x.shape)}")
+    return ops.move_axis(x, 1, -1) if op.type == "NCHW2NHWC" else ops.move_axis(x, -1, 1)
+
+
+@lowers("ChannelShuffle")
+def _channel_shuffle(op: Operator) -> Value:
+    op.ignore("kernel")
+    x, groups = op.input(0, usual_rank=4), op.integer("group", 1)
+    axis = channel_axis(op, x)
+    channels = x.shape[axis]
+    expect(groups > 0, f"the number of groups must be positive, got {groups}")
+    ops.require(sizes.equal(channels % groups, 0), "{} channels do not make {} groups", channels, groups)
+    grouped = ops.reshape(x, (*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :]))
+    return ops.reshape(ops.move_axis(grouped, axis, axis + 1), x.shape)
