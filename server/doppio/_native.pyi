@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from numpy.typing import ArrayLike
+
 from doppio.graph.dtypes import Array
 
 MAX_RANK: int
@@ -20,6 +22,67 @@ class Interface:
 class Runner:
     @property
     def threads(self) -> int: ...
+
+class OperandSpec:
+    def __init__(self, dtype: str, shape: Sequence[int], constant: bool, /) -> None: ...
+
+class Packed: ...
+class Step: ...
+
+class Block:
+    def __init__(
+        self,
+        inputs: Sequence[int],
+        instructions: Sequence[tuple[Step, Sequence[int], Sequence[int], Sequence[int], str]],
+        outputs: Sequence[int],
+        leftovers: Sequence[int],
+        /,
+    ) -> None: ...
+
+class Feed:
+    def __init__(
+        self, index: int, slot: int, dtypes: Sequence[str], shape: Sequence[int], elements: Array | None
+    ) -> None: ...
+
+class Plan:
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        constants: Sequence[tuple[int, Array]],
+        slot_count: int,
+        main: Block,
+        updated: Sequence[int],
+        /,
+    ) -> None: ...
+
+def native_step(
+    primitive: str,
+    fields: dict[str, int | float | str | Sequence[int]],
+    inputs: Sequence[OperandSpec | None],
+    outputs: Sequence[OperandSpec],
+    cached_pack: Callable[[int, str, Callable[[Array], Packed]], Packed],
+    /,
+) -> Step | None: ...
+def python_step(compute: Callable[[list[Array | None]], Sequence[Array]], /) -> Step: ...
+def if_step(then_branch: Block, else_branch: Block, /) -> Step: ...
+def loop_step(body: Block, max_iterations: int, empty_items: Sequence[OperandSpec], /) -> Step: ...
+
+class CpuRunner(Runner):
+    def __init__(
+        self,
+        interface: Interface,
+        init_thread: Callable[[], dict[int, Array]],
+        plan_for: Callable[[list[Array]], Plan],
+        first_plan: Plan | None,
+        threads: int,
+        limit_bytes: int,
+    ) -> None: ...
+
+class Session:
+    def __init__(self, runner: Runner, /) -> None: ...
+    def run(self, inputs: dict[str, ArrayLike], /) -> dict[str, Array]: ...
+
+def trim_heap() -> None: ...
 
 class Cancellation:
     def raise_if_stopped(self) -> None: ...

@@ -73,6 +73,11 @@ class Lowerer:
         self.lowered_count = 0
         self.failed: Operator | None = None  # the innermost operator that raised
 
+    def run_now(self, scope: Scope) -> None:
+        """Runs the net, whose inputs must all be known, and leaves its results in `scope`."""
+        with builder.Builder(pool=None).active():
+            self.lower(self.net.ops, scope)
+
     def lower(self, ops: Iterable[Op], scope: Scope) -> None:
         for op in ops:
             operator = Operator(op, scope, self)

@@ -17,6 +17,11 @@ class InputDeclaration:
     shape: tuple[int | str | None, ...] | None = None  # binding; a name or None marks a size that varies
     example_shape: tuple[int, ...] | None = None  # a hint only
 
+    @property
+    def pattern(self) -> tuple[int, ...] | None:
+        """The declared shape, with -1 for a size that varies."""
+        return None if self.shape is None else tuple(size if isinstance(size, int) else -1 for size in self.shape)
+
 
 @dataclass(eq=False)
 class Model:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from doppio._errors import InvalidInput
@@ -38,6 +38,10 @@ class Scope:
         self._outside = outside
         self.written: dict[str, Blob] = {}
         self.read_from_outside: set[str] = set()
+
+    @staticmethod
+    def over(values: Mapping[str, Value]) -> Scope:
+        return Scope(lambda name, _: Blob(values[name]) if name in values else None)
 
     def find(self, name: str, hint: Hint | None = NO_HINT) -> Blob | None:
         if name in self.written:

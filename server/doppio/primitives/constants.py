@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from doppio.primitives.primitive import Primitive
 
 SMALL_ELEMENTS = 4096
 _MAX_RECIPE_DEPTH = 12
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Recipe(NamedTuple):
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
 class Constant:
     def __init__(self, source: Array | Recipe) -> None:
         self._source: Array | Recipe | None = source
+        self.layouts: dict[str, Any] = {}  # what back ends have packed it into, by the name of the layout
         self.depth: int = 0
         if isinstance(source, Recipe):
             self.depth = 1 + max((ingredient.depth for ingredient in source.ingredients()), default=0)
@@ -79,22 +81,26 @@ def constant_value(array: Array) -> Value:
 
 
 class ConstantPool:
-    """Gives the same Value for the same constant, so that all the plans of a model share weights and their packing."""
+    """Gives the same Value for the same constant, so that all the plans of a model share weights and their packing.
+
+    It forgets a constant that no graph uses any more.
+    """
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, tuple[Value, ...]] = {}
+        self._values: WeakValueDictionary[Hashable, Value] = WeakValueDictionary()
 
     def literal(self, array: Array) -> Value:
         key = array.dtype, array.shape, tuple(array.flat) if array.dtype == object else array.tobytes()
-        if key not in self._values:
-            self._values[key] = (constant_value(array),)
-        return self._values[key][0]
+        return self._values.get(key) or self._values.setdefault(key, constant_value(array))
 
     def derived(self, primitive: Primitive, operands: tuple[Value | None, ...]) -> tuple[Value, ...]:
         recipe = Recipe(primitive, operands)
-        if recipe not in self._values:
-            self._values[recipe] = self._derive(recipe)
-        return self._values[recipe]
+        if value := self._values.get(recipe):
+            return (value,)
+        results = self._derive(recipe)
+        if len(results) == 1:
+            self._values[recipe] = results[0]
+        return results
 
     def _derive(self, recipe: Recipe) -> tuple[Value, ...]:
         types = recipe.primitive.result_types(recipe.operands)
@@ -117,7 +123,7 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array | None], *, contiguous
         if any(isinstance(size, int) and size < 0 for size in shape):
             raise InvalidInput(f"a size cannot be negative, got shape {list(shape)}")
         extent_bytes = math.prod(size or 1 for size in shape if isinstance(size, int)) * dtype.numpy.itemsize
-        if extent_bytes > (np.iinfo(np.int64).max if 0 in shape else _MEMORY_BYTES):
+        if extent_bytes > (np.iinfo(np.int64).max if 0 in shape else MEMORY_BYTES):
             raise LimitExceeded(f"a {dtype} tensor of shape {sizes.show(shape)} does not fit in memory")
     try:
         with np.errstate(all="ignore"):

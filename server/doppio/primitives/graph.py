@@ -34,7 +34,7 @@ class Type(NamedTuple):
 class Value(Arithmetic):
     """A tensor in a graph: an input, a constant, or a result of `producer`."""
 
-    __slots__ = ("constant", "dtype", "producer", "serial", "shape")
+    __slots__ = ("__weakref__", "constant", "dtype", "producer", "serial", "shape")
 
     def __init__(self, type: Type, producer: Node | None = None, constant: Constant | None = None) -> None:
         if len(type.shape) > MAX_RANK:

@@ -53,6 +53,10 @@ class Primitive:
     def subgraphs(self) -> tuple[Graph, ...]:
         return ()
 
+    def reads_elements_of(self, position: int) -> bool:
+        """False for an operand of which only the shape matters."""
+        return True
+
     def elements(self, *operands: Value | None) -> Sequence[Size] | None:
         """The elements of the result as symbolic sizes, where that is what they are."""
         return None

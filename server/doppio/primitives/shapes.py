@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class Opcode(enum.IntEnum):
     EQUAL = 9
 
 
+_ARGUMENT_COUNTS: dict[int, int] = {Opcode.NUMBER: 1, Opcode.AXIS: 2, Opcode.ELEMENT: 2}
 _OPERATIONS: dict[int, Callable[[Size, Size], Size]] = {
     Opcode.ADD: lambda a, b: a + b,
     Opcode.MULTIPLY: lambda a, b: a * b,
@@ -57,6 +59,14 @@ class Dims(Primitive):
 
     def infer(self, *origins: Value) -> Type:
         return Type(self.dtype, self.shape)
+
+    def reads_elements_of(self, position: int) -> bool:
+        code = iter(self.program)
+        for opcode in code:
+            arguments = list(itertools.islice(code, _ARGUMENT_COUNTS.get(opcode, 0)))
+            if opcode == Opcode.ELEMENT and arguments[0] == position:
+                return True
+        return False
 
     def elements(self, *origins: Value | None) -> list[Size]:
         values = [origin for origin in origins if origin is not None]

@@ -57,7 +57,7 @@ class Workspace:
             raise Error(f"expected a Net, got {type(net).__name__}")
         CAFFE2.require_supported([net])
         scope = self._scope.child()
-        run_now(net, CAFFE2, scope)
+        Lowerer(CAFFE2, net).run_now(scope)
         self._scope.written.update(scope.written)
 
     def __contains__(self, name: object) -> bool:
@@ -67,16 +67,3 @@ class Workspace:
     def blobs(self) -> list[str]:
         """The names that it can see, sorted."""
         return sorted({*self._scope.written, *(self._parent.blobs if self._parent is not None else ())})
-
-
-def run_now(net: Net, dialect: Dialect, scope: Scope, opsets: Mapping[str, int] | None = None) -> Lowerer:
-    """Runs a net whose inputs are all known, leaving its results in `scope`."""
-    lowerer = Lowerer(dialect, net, opsets)
-    with Builder(pool=None).active():
-        lowerer.lower(net.ops, scope)
-    return lowerer
-
-
-def scope_over(values: Mapping[str, Value]) -> Scope:
-    """A scope that can read `values`."""
-    return Scope(lambda name, _: Blob(values[name]) if name in values else None)

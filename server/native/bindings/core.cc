@@ -2,6 +2,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "core/runner.h"
@@ -20,6 +24,13 @@ void bind_core(nb::module_& module) {
   });
 
   module.attr("MAX_RANK") = kMaxRank;
+
+  // glibc holds on to what loading freed, which can be as much as the weights.
+  module.def("trim_heap", [] {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  });
 
   nb::class_<InputRule>(module, "InputRule")
       .def(

@@ -5,6 +5,9 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   doppio::bind_core(module);
   doppio::bind_codec(module);
+  doppio::bind_plans(module);
+  doppio::bind_cpu_runner(module);
+  doppio::bind_session(module);
   doppio::bind_python_runner(module);
   doppio::bind_scheduler(module);
   doppio::bind_kernels(module);

@@ -4,6 +4,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "core/runner.h"
 
 namespace doppio {
@@ -13,38 +14,6 @@ namespace {
 struct CancellationView {
   const Cancellation* cancellation;
 };
-
-// Gives a native thread one Python thread state for as long as this lives. Otherwise each taking of the GIL makes a new
-// one, and a session would lose its thread-locals, such as CuPy's current stream, between runs.
-class ThreadStatePin {
- public:
-  ThreadStatePin() {
-    if (PyGILState_GetThisThreadState()) return;
-    PyGILState_Ensure();
-    state_ = PyEval_SaveThread();
-  }
-  ThreadStatePin(const ThreadStatePin&) = delete;
-  ThreadStatePin& operator=(const ThreadStatePin&) = delete;
-  ~ThreadStatePin() {
-    if (!state_) return;
-    PyEval_RestoreThread(state_);
-    PyGILState_Release(PyGILState_UNLOCKED);
-  }
-
- private:
-  PyThreadState* state_ = nullptr;
-};
-
-template <typename Action>
-auto with_gil(Action&& action) {
-  const nb::gil_scoped_acquire gil;
-  if (!gil) fail(Code::kUnavailable, "the interpreter is exiting");
-  try {
-    return action();
-  } catch (const nb::python_error& error) {
-    throw to_error(error);
-  }
-}
 
 class PythonSession : public Session {
  public:

@@ -28,10 +28,6 @@ size_t index_of(const std::vector<std::string>& names, std::string_view name, st
   return found - names.begin();
 }
 
-bool fits(const Shape& shape, const Shape& pattern) {
-  return std::ranges::equal(shape, pattern, [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; });
-}
-
 }  // namespace
 
 Interface::Interface(std::vector<InputRule> inputs, std::vector<std::string> outputs)
@@ -56,7 +52,7 @@ void Interface::check(std::span<const Tensor> tensors) const {
            tensor.dtype());
     }
     if (rule.shape) {
-      require(fits(tensor.shape(), *rule.shape), "input '", rule.name, "': expected shape ", *rule.shape, ", got ",
+      require(tensor.shape().fits(*rule.shape), "input '", rule.name, "': expected shape ", *rule.shape, ", got ",
               tensor.shape());
     }
   }

@@ -18,10 +18,15 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   return out << ']';
 }
 
-Tensor Tensor::allocate(Arena& arena, DType dtype, const Shape& shape) {
-  // An empty tensor's other sizes must not overflow either, or a step's strides would.
-  int64_t extent = static_cast<int64_t>(size_of(dtype));
+// An empty tensor's other sizes must not overflow either, or a step's strides would.
+static int64_t checked_extent_bytes(DType dtype, const Shape& shape) {
+  int64_t extent = dtype == DType::kString ? sizeof(void*) : size_of(dtype);  // NumPy holds a string by pointer
   for (int64_t dim : shape) extent = checked_mul(extent, std::max<int64_t>(dim, 1));
+  return extent;
+}
+
+Tensor Tensor::allocate(Arena& arena, DType dtype, const Shape& shape) {
+  const int64_t extent = checked_extent_bytes(dtype, shape);
   const size_t size_bytes = shape.elements() ? extent : 0;
   Arena::Lease block = arena.lease(size_bytes);
   void* data = block.data();
@@ -41,6 +46,7 @@ Tensor Tensor::borrow(DType dtype, const Shape& shape, const void* data, size_t 
 
 Tensor Tensor::reshaped(const Shape& shape) const {
   require(shape.elements() == elements(), "cannot reshape ", shape_, " to ", shape);
+  if (!size_bytes_) checked_extent_bytes(dtype_, shape);
   return Tensor(dtype_, shape, data_, size_bytes_, block_);
 }
 

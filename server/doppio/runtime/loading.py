@@ -1,0 +1,108 @@
+"""From a model's files to a runner that is ready for requests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from doppio import _native
+from doppio._errors import Error, blaming
+from doppio.formats.files import Progress, StrPath
+from doppio.formats.reading import read_model
+from doppio.formats.scope import NO_HINT
+from doppio.graph import dtypes, sizes
+from doppio.graph.dtypes import DType
+from doppio.primitives.constants import Constant
+from doppio.runtime.options import Options
+from doppio.runtime.plans import Plan, Plans, compile_plan
+from doppio.runtime.program import Program, initialize, warn_of_ignored_arguments
+from doppio.runtime.signatures import guess_feed, infer_signature
+from doppio.runtime.tracing import Trace
+
+_DEFAULT_OPTIONS = Options()
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. In `shape`, -1 marks a size that varies."""
+
+    __module__ = "doppio"
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    optional: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str
+    platform: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    parameter_bytes: int
+    runner: _native.Runner
+    plan: Plan | None  # for the advertised inputs; absent if each plan depends on the values of some
+
+
+def load_model(
+    path: StrPath,
+    *,
+    init: StrPath | None = None,
+    options: Options = _DEFAULT_OPTIONS,
+    progress: Progress | None = None,
+) -> LoadedModel:
+    model = read_model(path, init=init, progress=progress)
+    with blaming(path):
+        program = initialize(model)
+        del model  # its init net may hold the weights
+        return prepare(program, options)
+
+
+def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedModel:
+    """Compiles the signature that the model is to advertise."""
+    trace = infer_signature(program)
+    pinned = any(feed.shape_pinned for feed in trace.signature.values())
+    if trace.error is not None and not pinned and not any(trace.feeds_to_pin()):
+        raise Error(str(trace.error))
+    warn_of_ignored_arguments(program.name, trace.lowerer.ignored_arguments)
+    plan = None if trace.error else compile_plan(program, trace, () if pinned else _releasable(program))
+    runner = _native.CpuRunner(
+        _interface(program),
+        program.init_thread,
+        Plans(program, plan).native_for,
+        plan.native if plan else None,
+        int(options.threads),
+        options.max_run_bytes,
+    )
+    inputs, outputs = _input_specs(program, trace), _output_specs(program, plan)
+    _native.trim_heap()
+    return LoadedModel(program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan)
+
+
+def _releasable(program: Program) -> set[Constant]:
+    values = set(program.parameters.values()).difference(program.needed_by_threads())
+    return {value.constant for value in values if value.constant is not None}
+
+
+def _interface(program: Program) -> _native.Interface:
+    rules = [
+        _native.InputRule(each.name, [each.dtype.name] if each.dtype else [], each.pattern, each.name in program.locals)
+        for each in program.inputs
+    ]
+    return _native.Interface(rules, program.outputs)
+
+
+def _input_specs(program: Program, trace: Trace) -> tuple[TensorSpec, ...]:
+    specs = []
+    for declaration in program.inputs:
+        feed = trace.signature.get(declaration.name) or guess_feed(declaration, NO_HINT)
+        shape = (-1,) * len(feed.shape) if feed.shape_pinned else feed.shape
+        specs.append(TensorSpec(declaration.name, feed.dtype, shape, declaration.name in program.locals))
+    return tuple(specs)
+
+
+def _output_specs(program: Program, plan: Plan | None) -> tuple[TensorSpec, ...]:
+    if plan is None:
+        return tuple(TensorSpec(name, dtypes.float32, (-1,)) for name in program.outputs)
+    named = zip(program.outputs, plan.graph.outputs, strict=False)
+    return tuple(TensorSpec(name, value.dtype, sizes.advertised(value.shape)) for name, value in named)

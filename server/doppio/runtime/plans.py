@@ -1,0 +1,111 @@
+"""The plans of one model: the one for its advertised inputs, and a few for other signatures, compiled as they come."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from doppio import _native
+from doppio._errors import InvalidInput
+from doppio.graph import dtypes
+from doppio.graph.dtypes import Array, DType
+from doppio.passes import optimize
+from doppio.primitives.constants import Constant
+from doppio.primitives.graph import Graph, Node, Value
+from doppio.runtime.cpu.assembly import ABSENT, Assembler
+from doppio.runtime.program import Program
+from doppio.runtime.tracing import FeedType, Trace, trace_for
+
+_MAX_OTHER_PLANS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph  # also keeps its constants, and so their packed forms, in the model's pool
+    signature: Mapping[str, FeedType]  # of the feeds that it reads
+    dtypes: Mapping[str, tuple[DType, ...]]  # all that each may have
+    python_nodes: Collection[Node]
+    native: _native.Plan
+
+    def is_meant_for(self, arrays: Mapping[str, Array]) -> bool:
+        """Whether compiling for `arrays` would give this plan again. Their sizes may still be wrong."""
+        return all(
+            dtypes.dtype_of(arrays[name]) in self.dtypes[name]
+            and arrays[name].ndim == len(feed.shape)
+            and feed.has_pins_of(arrays[name])
+            for name, feed in self.signature.items()
+        )
+
+
+def compile_plan(program: Program, trace: Trace, releasable: Collection[Constant] = ()) -> Plan:
+    graph = optimize(trace.graph, program.pool)
+    inputs = dict(zip(trace.graph.inputs, graph.inputs, strict=True))
+    assembler = Assembler(graph, releasable)
+    indices = _only_used_as_indices(graph)
+    numbers = {name: number for number, name in enumerate(program.feeds)}
+    signature, accepted, feeds = {}, {}, []
+    for name, traced in trace.inputs.items():
+        feed = signature[name] = trace.signature[name]
+        value = inputs.get(traced)
+        accepted[name] = dtypes.INDEX_TYPES if value in indices else (feed.dtype,)
+        slot = ABSENT if value is None else assembler.slot(value)
+        feeds.append(_native.Feed(numbers[name], slot, list(map(str, accepted[name])), feed.shape, feed.elements))
+    native = assembler.plan(feeds, [numbers[name] for name in program.state])
+    return Plan(graph, signature, accepted, assembler.python_nodes, native)
+
+
+def _only_used_as_indices(graph: Graph) -> set[Value]:
+    """The inputs that one plan can take as int32 or as int64."""
+    as_index, otherwise = set(), set(graph.outputs)
+    for node in graph.nodes:
+        for position, operand in enumerate(node.operands):
+            if operand is not None and node.primitive.reads_elements_of(position):
+                (as_index if position in node.primitive.index_operands else otherwise).add(operand)
+    return as_index - otherwise
+
+
+class Plans:
+    """Thread-safe. `first` is absent if no plan can be made before a request comes."""
+
+    def __init__(self, program: Program, first: Plan | None) -> None:
+        self._program = program
+        self._first = first
+        self._others: deque[Plan] = deque(maxlen=_MAX_OTHER_PLANS)
+        self._lock = threading.Lock()
+
+    def native_for(self, fed: list[Array]) -> _native.Plan:
+        arrays = dict(zip(self._program.feeds, fed, strict=True))
+        plan = self._first
+        if plan is None or not plan.is_meant_for(arrays):
+            with self._lock:
+                plan = next((other for other in self._others if other.is_meant_for(arrays)), None)
+                if plan is None:
+                    plan = self._compile(arrays)
+                    self._others.appendleft(plan)
+        for name, feed in plan.signature.items():
+            if not feed.fits(arrays[name].shape):
+                raise InvalidInput(f"input '{name}': expected shape {list(feed.shape)}, got {list(arrays[name].shape)}")
+        return plan.native
+
+    def _compile(self, arrays: Mapping[str, Array]) -> Plan:
+        trace = trace_for(self._program, arrays)
+        if trace.error is None:
+            return compile_plan(self._program, trace)
+        unusual = self._departures(arrays)
+        if not unusual:
+            raise trace.error
+        culprit = next((name for name in trace.suspects() if name in unusual), next(iter(unusual)))
+        raise InvalidInput(f"input '{culprit}': {unusual[culprit]} ({trace.error})")
+
+    def _departures(self, arrays: Mapping[str, Array]) -> dict[str, str]:
+        """How each array differs in type or rank from what the model advertises."""
+        if self._first is None:
+            return {}
+        return {
+            name: f"expected {feed}, got {dtype} {list(arrays[name].shape)}"
+            for name, feed in self._first.signature.items()
+            if (dtype := dtypes.dtype_of(arrays[name])) not in self._first.dtypes[name]
+            or arrays[name].ndim != len(feed.shape)
+        }

@@ -1,0 +1,59 @@
+"""Running a model in the calling process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+
+import numpy.typing as npt
+
+from doppio import _native
+from doppio._errors import InvalidInput
+from doppio.formats.files import StrPath
+from doppio.graph.dtypes import Array
+from doppio.runtime.loading import LoadedModel, TensorSpec, load_model
+from doppio.runtime.options import Options
+
+
+class Predictor:
+    """A loaded model; `doppio.load` makes one. Any number of threads may run it at once, on one copy of the weights."""
+
+    __module__ = "doppio"
+
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._thread = threading.local()
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._model.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._model.outputs
+
+    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+        """Gives every output, as arrays that belong to the caller.
+
+        A thread's first call makes its workspace and runs the predict init net there. The workspace ends with the thread.
+        """
+        if not isinstance(inputs, dict):
+            if not isinstance(inputs, Mapping):
+                raise InvalidInput(f"expected a mapping of input names to arrays, got {type(inputs).__name__}")
+            inputs = dict(inputs)
+        try:
+            session: _native.Session = self._thread.session
+        except AttributeError:
+            session = self._thread.session = _native.Session(self._model.runner)
+        return session.run(inputs)
+
+    def __repr__(self) -> str:
+        return f"<doppio.Predictor '{self._model.name}'>"
+
+
+def load(path: StrPath, *, init: StrPath | None = None, device: str = "cpu", threads: int = 1) -> Predictor:
+    """Loads the model in a file or folder and runs its global init net.
+
+    `init` names the init net of a pair, if it is not beside `path`. `threads` is how many CPUs one run may use.
+    """
+    return Predictor(load_model(path, init=init, options=Options(device, threads)))

@@ -1,0 +1,72 @@
+// The runner of the CPU back end, which calls Python only to initialise a thread and to compile a new signature.
+#include <nanobind/stl/optional.h>
+
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+#include "bindings/gil.h"
+#include "bindings/plans.h"
+#include "executor/workspace.h"
+
+namespace doppio {
+namespace {
+
+// Its Python steps keep their thread-locals, such as random streams, from run to run.
+class PinnedWorkspace : ThreadStatePin, public Workspace {
+ public:
+  using Workspace::Workspace;
+};
+
+class CpuRunner : public Runner, PlanSource {
+ public:
+  CpuRunner(const Interface& interface, nb::callable init_thread, nb::callable plan_for,
+            std::optional<SharedPlan> first_plan, int threads, size_t limit_bytes)
+      : interface_(interface),
+        init_thread_(std::move(init_thread)),
+        plan_for_(std::move(plan_for)),
+        first_plan_(first_plan ? first_plan->pointer : nullptr),
+        threads_(threads),
+        limit_bytes_(limit_bytes) {}
+
+  const Interface& interface() const override { return interface_; }
+  int threads() const override { return threads_; }
+
+  std::unique_ptr<Session> open() override {
+    const PlanSource& source = *this;
+    auto workspace = std::make_unique<PinnedWorkspace>(source, threads_, limit_bytes_);
+    if (first_plan_) workspace->add_plan(first_plan_);
+    with_gil([&] {
+      ArrayViews views;
+      for (const auto [index, array] : nb::cast<nb::dict>(init_thread_())) {
+        workspace->set_local(nb::cast<size_t>(index), views.view(array));
+      }
+    });
+    return workspace;
+  }
+
+ private:
+  std::shared_ptr<const Plan> plan_for(std::span<const Tensor* const> fed) const override {
+    return with_gil([&] {
+      nb::list arrays;
+      for (const Tensor* tensor : fed) arrays.append(to_array(*tensor));
+      return nb::cast<SharedPlan>(plan_for_(arrays)).pointer;
+    });
+  }
+
+  const Interface interface_;
+  const nb::callable init_thread_, plan_for_;
+  const std::shared_ptr<const Plan> first_plan_;
+  const int threads_;
+  const size_t limit_bytes_;
+};
+
+}  // namespace
+
+void bind_cpu_runner(nb::module_& module) {
+  using namespace nb::literals;
+
+  nb::class_<CpuRunner, Runner>(module, "CpuRunner")
+      .def(nb::init<const Interface&, nb::callable, nb::callable, std::optional<SharedPlan>, int, size_t>(),
+           "interface"_a, "init_thread"_a, "plan_for"_a, "first_plan"_a.none(), "threads"_a, "limit_bytes"_a);
+}
+
+}  // namespace doppio

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "kernels/cpu/parallel.h"
+
+namespace doppio {
+
+// The threads that help one workspace with its kernels. The owner works too, and waits only for tasks that a helper has
+// begun, so a helper that is asleep or descheduled costs nothing. Only the owner may hand out work.
+class ThreadPool final : public kernels::Parallel {
+ public:
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int threads() const override { return static_cast<int>(helpers_.size()) + 1; }
+
+ private:
+  void run(int64_t count, Task task, const void* context) override;
+  void help(int thread);
+  void take_tasks(int thread);
+  void stop();
+
+  // Written only while `open_` is false and no helper is inside.
+  Task task_ = nullptr;
+  const void* context_ = nullptr;
+  int64_t count_ = 0;
+
+  alignas(128) std::atomic<int64_t> next_task_ = 0;
+  alignas(128) std::atomic<int> inside_ = 0;
+  alignas(128) std::atomic<uint32_t> round_ = 0;
+  std::atomic<bool> open_ = false, stopping_ = false;
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace doppio
