@@ -46,10 +46,13 @@ class Builder:
     @contextlib.contextmanager
     def nested(self) -> Iterator[Builder]:
         """The builder of a sub-graph, which may never run, and so proves nothing about the inputs."""
-        inner = Builder(self.pool or ConstantPool())
+        inner = self._inner()
         inner.source = self.source
         with inner.active(), noting_equalities():
             yield inner
+
+    def _inner(self) -> Builder:
+        return Builder(self.pool or ConstantPool())
 
     def input(self, type: Type) -> Value:
         self._graph.inputs.append(Value(type))

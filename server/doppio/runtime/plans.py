@@ -41,16 +41,14 @@ class Plan:
 
 def compile_plan(program: Program, trace: Trace, releasable: Collection[Constant] = ()) -> Plan:
     graph = optimize(trace.graph, program.pool)
-    inputs = dict(zip(trace.graph.inputs, graph.inputs, strict=True))
     assembler = Assembler(graph, releasable)
     indices = _only_used_as_indices(graph)
     numbers = {name: number for number, name in enumerate(program.feeds)}
     signature, accepted, feeds = {}, {}, []
-    for name, traced in trace.inputs.items():
+    for name, value in trace.inputs.items():
         feed = signature[name] = trace.signature[name]
-        value = inputs.get(traced)
         accepted[name] = dtypes.INDEX_TYPES if value in indices else (feed.dtype,)
-        slot = ABSENT if value is None else assembler.slot(value)
+        slot = ABSENT if value.constant else assembler.slot(value)
         feeds.append(_native.Feed(numbers[name], slot, list(map(str, accepted[name])), feed.shape, feed.elements))
     native = assembler.plan(feeds, [numbers[name] for name in program.state])
     return Plan(graph, signature, accepted, assembler.python_nodes, native)
@@ -58,7 +56,8 @@ def compile_plan(program: Program, trace: Trace, releasable: Collection[Constant
 
 def _only_used_as_indices(graph: Graph) -> set[Value]:
     """The inputs that one plan can take as int32 or as int64."""
-    as_index, otherwise = set(), set(graph.outputs)
+    as_index: set[Value] = set()
+    otherwise = set(graph.outputs)
     for node in graph.nodes:
         for position, operand in enumerate(node.operands):
             if operand is not None and node.primitive.reads_elements_of(position):

@@ -35,7 +35,7 @@ class Predictor:
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """Gives every output, as arrays that belong to the caller.
 
-        A thread's first call makes its workspace and runs the predict init net there. The workspace ends with the thread.
+        A thread's first call makes its workspace, which ends with the thread, and runs the predict init net there.
         """
         if not isinstance(inputs, dict):
             if not isinstance(inputs, Mapping):

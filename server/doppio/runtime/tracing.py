@@ -66,7 +66,9 @@ class Trace:
         try:
             with self._builder.active(), noting_equalities() as self._equalities:
                 self.lowerer.lower(program.predict.ops, scope)
-                self.graph = self._builder.finish([self._result(scope, name) for name in program.outputs + program.state])
+                self.graph = self._builder.finish(
+                    [self._result(scope, name) for name in program.outputs + program.state]
+                )
         except (InvalidInput, Unsupported) as error:
             self.error = error.with_traceback(None)
 

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 import numpy.typing as npt
 
 from doppio._errors import Error, InvalidInput, blaming
 from doppio.formats.caffe2.operators import CAFFE2
-from doppio.formats.lowering import Dialect, Lowerer
+from doppio.formats.lowering import Lowerer
 from doppio.formats.scope import Blob, Hint, Scope
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net
-from doppio.primitives.builder import Builder
 from doppio.primitives.constants import constant_value
-from doppio.primitives.graph import Value
 
 
 class Workspace:

@@ -1,0 +1,108 @@
+"""Applies rules by emitting a graph again, node by node.
+
+A rule sees a primitive that is about to be emitted, and looks back at what produced its operands. It emits something
+better and returns that, or returns None. What it emits goes through the rules too, so each must make progress. Nodes
+that are left unused are dropped at the end.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from doppio._errors import blaming
+from doppio.primitives import builder, control
+from doppio.primitives.builder import Builder
+from doppio.primitives.constants import ConstantPool
+from doppio.primitives.control import If, Loop
+from doppio.primitives.graph import Graph, Node, Value
+from doppio.primitives.primitive import Primitive
+from doppio.primitives.shapes import Dims
+
+Operands = tuple[Value | None, ...]
+Rule = Callable[["Rewriter", Primitive, Operands], Value | None]
+
+
+class Rewriter(Builder):
+    def __init__(self, pool: ConstantPool | None, rules: Sequence[Rule]) -> None:
+        super().__init__(pool)
+        self._rules = rules
+        self.uses: Counter[Value] = Counter()  # of the values of this graph, not of those around it
+
+    def _inner(self) -> Builder:
+        return Rewriter(self.pool, self._rules)
+
+    def emit(self, primitive: Primitive, *operands: Value | None) -> tuple[Value, ...]:
+        if any(operand is not None and operand.constant is None for operand in operands):
+            for rule in self._rules:
+                if (better := rule(self, primitive, operands)) is not None:
+                    return (better,)
+        return super().emit(primitive, *operands)
+
+
+def rewrite(graph: Graph, pool: ConstantPool, rules: Sequence[Rule]) -> Graph:
+    with Rewriter(pool, rules).active() as rewriter:
+        return replace(rewriter.finish(_replay(graph, {})), inputs=graph.inputs)
+
+
+def _replay(graph: Graph, renamed: dict[Value, Value]) -> list[Value]:
+    """Emits the graph into the current builder. A value that is not in `renamed` stands for itself."""
+    rewriter = builder.current()
+    assert isinstance(rewriter, Rewriter)
+    uses = Counter([*graph.outputs, *(operand for node in graph.nodes for operand in node.present_operands())])
+    for node in graph.nodes:
+        rewriter.source = node.source
+        operands = [operand and renamed.get(operand, operand) for operand in node.operands]
+        with blaming(node.source):
+            results = _emit_again(node, operands, uses, renamed)
+        for old, new in results.items():
+            renamed[old] = new
+            rewriter.uses[new] += uses[old]
+    return [renamed.get(output, output) for output in graph.outputs]
+
+
+def _emit_again(
+    node: Node, operands: list[Value | None], uses: Counter[Value], renamed: dict[Value, Value]
+) -> dict[Value, Value]:
+    wanted = [index for index, result in enumerate(node.results) if uses[result]]
+    match node.primitive, operands:
+        case Dims(_, dtype, shape) as dims, _:
+            results: Sequence[Value] = [builder.current().sizes(dims.elements(*operands), dtype, shape)]
+        case If(then_branch, else_branch), [Value() as condition, *_]:
+            results = control.branch(
+                condition,
+                lambda: _replay(_giving(then_branch, wanted), renamed),
+                lambda: _replay(_giving(else_branch, wanted), renamed),
+            )
+            return {node.results[index]: result for index, result in zip(wanted, results, strict=True)}
+        case Loop() as loop, [trips, Value() as condition, *initial]:
+            body, kept = _needed_part(loop, wanted)
+
+            def iterate(*inputs: Value) -> list[Value]:
+                renamed.update(zip(body.inputs, inputs, strict=True))
+                return _replay(body, renamed)
+
+            starts = [value for index, value in enumerate(initial[: loop.carried_count]) if value and index in kept]
+            results = control.loop(trips, condition, starts, iterate)
+            return {node.results[index]: result for index, result in zip(kept, results, strict=True)}
+        case _:
+            results = builder.current().emit(node.primitive, *operands)
+    return dict(zip(node.results, results, strict=True))
+
+
+def _giving(graph: Graph, outputs: Sequence[int]) -> Graph:
+    return Graph(graph.inputs, graph.nodes, [graph.outputs[index] for index in outputs]).pruned()
+
+
+def _needed_part(loop: Loop, wanted: Sequence[int]) -> tuple[Graph, list[int]]:
+    """The body without what neither a wanted result nor a later iteration needs, and which results it still has."""
+    iteration, *carried = loop.body.inputs
+    kept = list(wanted)
+    while True:
+        body = _giving(loop.body, [0, *(index + 1 for index in kept)])
+        read = {*body.outputs, *(operand for node in body.nodes for operand in node.operands)}
+        needed = sorted({*kept, *(index for index, value in enumerate(carried) if value in read)})
+        if needed == kept:
+            return replace(body, inputs=[iteration, *(carried[i] for i in kept if i < len(carried))]), kept
+        kept = needed
