@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from doppio.formats.caffe2.operators.conventions import dtype_argument, rows_of, scalar_input
+from doppio.formats.caffe2.operators.conventions import dtype_argument, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes

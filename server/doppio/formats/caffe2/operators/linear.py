@@ -59,7 +59,9 @@ def _batch_matmul(op: Operator) -> Value:
     a, b = op.input(0, FLOATS, usual_rank=3), op.input(1, FLOATS, usual_rank=3)
     broadcasts, transpose_a, transpose_b = op.flag("broadcast"), op.flag("trans_a"), op.flag("trans_b")
     if a.rank == 1:
-        product = ops.matmul(ops.unsqueeze(a, 0), ops.unsqueeze(b, 0) if b.rank == 1 else b, transpose_b=transpose_b or b.rank == 1)
+        product = ops.matmul(
+            ops.unsqueeze(a, 0), ops.unsqueeze(b, 0) if b.rank == 1 else b, transpose_b=transpose_b or b.rank == 1
+        )
         return ops.squeeze(product, -2)
     if b.rank == 1:
         return ops.squeeze(ops.matmul(a, ops.unsqueeze(b, 1), transpose_a=transpose_a), -1)

@@ -33,7 +33,9 @@ def _uniform_fill(op: Operator) -> Value:
             shape[0] = shape[0] * ops.cast(low <= high, dtypes.int64).elements()[0]
     else:
         is_float = dtype is dtypes.float32
-        bounds = (op.number("min", 0.0), op.number("max", 1.0)) if is_float else (op.integer("min", 0), op.integer("max", 1))
+        bounds = (
+            (op.number("min", 0.0), op.number("max", 1.0)) if is_float else (op.integer("min", 0), op.integer("max", 1))
+        )
         expect(bounds[0] < bounds[1], f"'min' must be below 'max', got {bounds[0]} and {bounds[1]}")
         low, high = (ops.constant(bound, dtypes.float64) for bound in bounds)
     drawn = _draw(op, "uniform", shape)

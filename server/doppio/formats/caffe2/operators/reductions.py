@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from doppio.formats.caffe2.operators.conventions import LENGTHS, require_below, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
-from doppio.graph import dtypes, sizes
+from doppio.graph import sizes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value
@@ -141,4 +139,5 @@ def _top_k(op: Operator) -> list[Value]:
         numbered = ops.reshape(ops.arange(x.size), x.shape)
         results.append(ops.apply(GatherElements(axis), numbered, positions))
     missing: list[Size] = [k - found if each == axis else 0 for each in range(x.rank)]
-    return [ops.pad(result, [0] * x.rank, missing, fill) for result, fill in zip(results, (0, -1, -1), strict=False)]
+    padded = [ops.pad(each, [0] * x.rank, missing, fill) for each, fill in zip(results, (0, -1, -1), strict=False)]
+    return [*padded[:2], *map(ops.flatten, padded[2:])]
