@@ -44,16 +44,16 @@ def blaming(subject: object) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        error.args = (_one_line(f"{subject}: {error}"),)
+        error.args = (one_line(f"{subject}: {error}"),)
         raise
     except OSError as error:
-        raise Error(_one_line(f"{subject}: {error.strerror or error}")) from None
+        raise Error(one_line(f"{subject}: {error.strerror or error}")) from None
     except UnicodeEncodeError as error:
-        raise Error(_one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
+        raise Error(one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
     except MemoryError:
-        raise LimitExceeded(_one_line(f"{subject}: out of memory")) from None
+        raise LimitExceeded(one_line(f"{subject}: out of memory")) from None
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Names come from files, so they may hold line breaks or terminal escapes."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

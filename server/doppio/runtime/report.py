@@ -1,0 +1,90 @@
+"""What a model holds and how it would run, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from doppio._errors import Error
+from doppio.formats.files import Progress, StrPath
+from doppio.formats.reading import read_model
+from doppio.graph.net import Net
+from doppio.primitives.elementwise import NO_ACTIVATION, Activate
+from doppio.primitives.graph import Graph, Node
+from doppio.primitives.products import Linear
+from doppio.primitives.windows import Conv
+from doppio.runtime.dialects import dialect_of
+from doppio.runtime.loading import TensorSpec, prepare
+from doppio.runtime.program import initialize
+
+Report = dict[str, Any]
+
+
+def report_on(path: StrPath, *, init: StrPath | None = None, progress: Progress | None = None) -> Report:
+    """A model that can be read but not run still gets a report, with the reason under "error"."""
+    model = read_model(path, init=init, progress=progress)
+    nets = {"global_init": model.global_init, "predict_init": model.predict_init, "predict": model.predict}
+    report: Report = {
+        "name": model.name,
+        "platform": model.platform,
+        "inputs": [{"name": each.name, "dtype": None, "shape": None, "optional": None} for each in model.inputs],
+        "outputs": [{"name": name, "dtype": None, "shape": None} for name in model.outputs],
+        "state": [],
+        "parameter_bytes": sum(array.nbytes for array in model.parameters.values()),
+        "nets": {role: _operators(net) for role, net in nets.items()},
+        "plan": None,
+        "python_steps": [],
+        "unsupported_operators": dialect_of(model).unsupported(nets.values()),
+        "error": None,
+    }
+    try:
+        program = initialize(model)
+        del model, nets  # they may hold the weights
+        loaded = prepare(program)
+    except Error as error:
+        return report | {"error": str(error)}
+    if plan := loaded.plan:
+        report["plan"] = _steps(plan.graph, plan.python_nodes)
+        report["python_steps"] = [node.source for node in plan.graph.walk() if node in plan.python_nodes]
+    return report | {
+        "inputs": [_tensor(spec) | {"optional": spec.optional} for spec in loaded.inputs],
+        "outputs": [_tensor(spec) for spec in loaded.outputs],
+        "state": program.state,
+        "parameter_bytes": loaded.parameter_bytes,
+    }
+
+
+def _tensor(spec: TensorSpec) -> Report:
+    return {"name": spec.name, "dtype": spec.dtype.name, "shape": list(spec.shape)}
+
+
+def _operators(net: Net) -> list[Report]:
+    return [
+        {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "nets": list(map(_operators, op.subnets()))}
+        for op in net.ops
+    ]
+
+
+def _detail(node: Node) -> str:
+    """Which function it applies, and what was fused into it."""
+    primitive = node.primitive
+    words = [getattr(primitive, "op", "")]
+    if isinstance(primitive, Linear | Conv):
+        words += [word for word, operand in zip(("+bias", "+residual"), node.operands[2:], strict=True) if operand]
+    if isinstance(primitive, Linear | Conv | Activate) and primitive.activation != NO_ACTIVATION:
+        words.append(primitive.activation.kind)
+    return " ".join(filter(None, words))
+
+
+def _steps(graph: Graph, python_nodes: Collection[Node]) -> list[Report]:
+    return [
+        {
+            "primitive": node.primitive.name,
+            "detail": _detail(node),
+            "operator": node.source,
+            "results": list(map(str, node.results)),
+            "python": node in python_nodes,
+            "plans": [_steps(subgraph, python_nodes) for subgraph in node.primitive.subgraphs],
+        }
+        for node in graph.nodes
+    ]
