@@ -9,8 +9,12 @@ import typer
 
 from doppio._errors import Error
 from doppio.cli.convert import convert
+from doppio.cli.inspect import inspect
+from doppio.cli.run import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(inspect)
+app.command()(run)
 app.command()(convert)
 
 

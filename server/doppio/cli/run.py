@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from doppio._errors import Error, blaming
+from doppio._errors import Error
 from doppio.cli.options import InitPath, ModelPath, Threads
 from doppio.cli.progress import progress_bar
-from doppio.formats.files import replacing
+from doppio.formats.files import opened, replacing
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
 from doppio.runtime.loading import load_model
@@ -36,7 +36,7 @@ def run(
 
 
 def _read_arrays(path: Path) -> dict[str, Array]:
-    with blaming(path), path.open("rb") as file:
+    with opened(path) as file:
         if not zipfile.is_zipfile(file):
             raise Error("not a whole .npz file; write one with numpy.savez")
         try:

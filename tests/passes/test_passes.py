@@ -1,0 +1,104 @@
+"""Each rewrite, where it fires and where it must not. Either way the results stay the same."""
+
+import numpy as np
+import pytest
+
+from doppio import Error
+from doppio.passes import optimize
+from doppio.primitives import control, ops
+from doppio.primitives.constants import ConstantPool
+from doppio.primitives.reference import run_graph
+from doppio.primitives.windows import Conv, Window
+from tests.bundles import floats
+from tests.corpus import assert_matches
+from tests.native import compile_graph, trace
+
+ROWS, IMAGE = floats(3, 4), floats(2, 4, 5, 6)
+_BOOKKEEPING = ("Dims", "Reshape", "Check")
+
+
+def steps(function, *arrays):
+    graph = trace(function, *arrays)
+    optimized = optimize(graph, ConstantPool())
+    wanted = run_graph(graph, dict(zip(graph.inputs, arrays, strict=True)))
+    for got, want in zip(compile_graph(optimized)(*arrays), wanted, strict=True):
+        assert_matches(got, want)
+    return " ".join(node.primitive.name for node in optimized.walk() if node.primitive.name not in _BOOKKEEPING)
+
+
+def weights(*shape):
+    return ops.constant(floats(*shape))
+
+
+def dense(x):
+    return ops.linear(x, weights(4, 4), weights(4))
+
+
+def conv(x):
+    """Channels first."""
+    window = Window((3, 3), (1, 1), (1, 1), (1, 1, 1, 1))
+    return ops.move_axis(ops.apply(Conv(window), ops.move_axis(x, 1, 3), weights(4, 3, 3, 4), None, None), 3, 1)
+
+
+def relu(x):
+    return ops.activate(x, "relu")
+
+
+def batch_norm(x):
+    return x * weights(4, 1, 1) + weights(1, 4, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: relu(dense(x) * weights(4) - 2), "Linear"),
+        (lambda x: relu(dense(x) + dense(relu(x))), "Activate Linear Linear"),
+        (lambda x: relu(dense(x)) * 2, "Linear Binary"),
+        (lambda x: relu(relu(dense(x))), "Linear Activate"),
+        (lambda x: 2 - dense(x), "Linear Binary"),
+        (lambda x: dense(x) * np.inf, "Linear Binary"),
+        (lambda x: dense(x) + weights(3, 1), "Linear Binary"),
+        (lambda x: dense(x) + weights(1, 1, 4), "Linear Binary"),
+        (lambda x: (dense(x) + dense(relu(x))) * 2, "Activate Linear Linear Binary"),
+        (lambda x: [y := dense(x), relu(y)], "Linear Activate"),
+        (lambda x: (y := dense(x)) + y, "Linear Binary"),
+    ],
+)
+def test_what_follows_a_product_is_fused_only_if_nothing_else_needs_the_product(function, expected):
+    assert steps(function, ROWS) == expected
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: conv(relu(batch_norm(conv(x)))), "Transpose Conv Conv Transpose"),
+        (lambda x: relu((y := conv(x)) + batch_norm(conv(y))), "Transpose Conv Conv Transpose"),
+        (lambda x: conv(ops.narrow(ops.concat([y := conv(x), y], 1), 1, 2, 4)), "Transpose Conv Concat Slice Conv Transpose"),
+        (lambda x: conv(ops.pad(conv(x), [0, 0, 1, 2], [0, 0, 3, 0])), "Transpose Conv Pad Conv Transpose"),
+        (lambda x: conv(ops.gather(conv(x), ops.constant([0, 0, 2]), 2)), "Transpose Conv Gather Conv Transpose"),
+        (lambda x: conv((y := conv(x)) * ops.reduce("mean", y, [2, 3], keep=True)), "Transpose Conv Reduce Binary Conv Transpose"),
+        (lambda x: ops.reduce("mean", conv(x), [2, 3]), "Transpose Conv Reduce"),
+        (lambda x: conv(x) * x, "Transpose Conv Transpose Binary"),
+        (lambda x: ops.matmul(x, ops.move_axis(x, 2, 3)), "MatMul"),
+    ],
+)  # fmt: skip
+def test_transposes_sink_and_cancel(function, expected):
+    assert steps(function, IMAGE) == expected
+
+
+def test_a_product_is_not_pulled_into_a_loop_and_unused_carried_values_are_dropped():
+    def function(x):
+        y = dense(x)
+
+        def body(_, total, unused):
+            return [ops.constant(True), total + relu(y), ops.unary("exp", unused)]
+
+        return control.loop(ops.scalar(3), ops.constant(True), [x, x], body)[0]
+
+    assert steps(function, ROWS) == "Linear Loop Activate Binary"
+
+
+def test_a_reshape_that_can_fail_is_kept():
+    graph = optimize(trace(lambda x: ops.reshape(ops.reshape(x, [5]), x.shape), ROWS), ConstantPool())
+    with pytest.raises(Error, match=r"cannot reshape \[3, 4\] to \[5\]"):
+        compile_graph(graph)(ROWS)

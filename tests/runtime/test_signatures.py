@@ -1,0 +1,172 @@
+"""What a model advertises, what else it takes, and how it refuses the rest."""
+
+import numpy as np
+import pytest
+
+import doppio
+from doppio.runtime import plans
+from doppio.runtime.loading import load_model
+from tests import bundles
+from tests.bundles import floats
+from tests.corpus import BUNDLES, assert_all_match, bundle_cases
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The traces that have been compiled since load."""
+    traces, compile_plan = [], plans.compile_plan
+    monkeypatch.setattr(plans, "compile_plan", lambda program, trace: traces.append(trace) or compile_plan(program, trace))
+    return traces
+
+
+@pytest.fixture
+def dense(tmp_path):
+    net = doppio.Net()
+    net.FC(["x", "w", "b"], "y")
+    return bundles.load(tmp_path, net, ["x"], ["y"], {"w": floats(100, 60), "b": floats(100)})
+
+
+def described(specs):
+    return {spec.name: f"{spec.dtype} {list(spec.shape)}" for spec in specs}
+
+
+def test_types_and_sizes_are_inferred_from_use():
+    inputs = described(doppio.load(BUNDLES / "dlrm_small").inputs)
+    assert [inputs[name] for name in ("dense", "ids_1", "lengths_1", "weights_1")] == [
+        "float32 [-1, 13]",
+        "int64 [-1]",
+        "int32 [-1]",
+        "float32 [-1]",
+    ]
+
+
+def test_a_use_some_operators_later_settles_type_and_rank(tmp_path):
+    net = doppio.Net()
+    net.Copy("ids", "copied")
+    net.Add(["copied", "offsets"], "shifted")
+    net.Gather(["table", "shifted"], "rows")
+    net.Relu("image", "positive")
+    net.Conv(["positive", "filters"], "maps", kernel=1)
+    parameters = {"table": floats(9, 2), "filters": floats(4, 3, 1, 1)}
+    inputs = described(bundles.load(tmp_path, net, ["ids", "offsets", "image"], ["rows", "maps"], parameters).inputs)
+    assert inputs["ids"].startswith("int64")
+    assert inputs["offsets"].startswith("int64")
+    assert inputs["image"] == "float32 [-1, 3, -1, -1]"
+
+
+def test_new_sizes_and_either_index_type_compile_nothing(compiled):
+    predictor = doppio.load(BUNDLES / "dlrm_small")
+    for number, (inputs, outputs) in enumerate(bundle_cases("dlrm_small")):
+        for table in range(4):
+            name = f"ids_{table}"
+            inputs[name] = inputs[name].astype(np.int32 if (number + table) % 2 else np.int64)
+        assert_all_match(predictor.run(inputs), outputs)
+    assert compiled == []
+
+
+def test_another_rank_is_compiled_once_and_shares_the_packed_weights(dense, compiled):
+    x = floats(2, 60)
+    want = dense.run({"x": x})["y"]
+    for shape in ((2, 6, 10), (2, 60), (2, 3, 20)):
+        np.testing.assert_array_equal(dense.run({"x": x.reshape(shape)})["y"], want)
+    assert len(compiled) == 1
+
+
+def test_packing_frees_the_original_weights(tmp_path):
+    net = doppio.Net()
+    net.FC(["x", "w", "b"], "h")
+    net.FC(["h", "tied", "b"], "y")
+    net.Gather(["tied", "ids"], "rows")
+    parameters = {"w": floats(100, 60), "tied": floats(100, 100), "b": floats(100)}
+    nodes = load_model(bundles.export(tmp_path, net, ["x", "ids"], ["y", "rows"], parameters)).plan.graph.nodes
+    packed, tied = (node.operands[1].constant for node in nodes if node.primitive.name == "Linear")
+    np.testing.assert_array_equal(tied.array(), parameters["tied"])
+    with pytest.raises(doppio.Error, match="were packed"):
+        packed.array()
+
+
+def test_an_input_that_nothing_determines_is_advertised_as_float32_and_takes_any_type(tmp_path):
+    net = doppio.Net()
+    net.Copy("x", "y")
+    predictor = bundles.load(tmp_path, net, ["x"], ["y"])
+    assert predictor.inputs[0].dtype is doppio.float32
+    for _ in range(2):  # more signatures than any cache holds
+        for rank in range(8):
+            for dtype in (np.int8, np.int64, np.float16, np.bool_, np.bytes_):
+                x = np.ones((1,) * rank, dtype)
+                assert_all_match(predictor.run({"x": x}), {"y": x})
+
+
+def test_an_input_that_gives_a_rank_or_an_axis_is_compiled_per_value(tmp_path, compiled):
+    net = doppio.Net()
+    net.Reshape(["x", "shape"], ["y", "old"])
+    net.Tile(["x", "times", "axis"], "tiled")
+    predictor, x = bundles.load(tmp_path, net, ["x", "shape", "times", "axis"], ["y", "tiled"]), floats(2, 3)
+    for shape, axis in [([6], 0), ([3, 2], 1), ([1, 6], 1), ([6], 0)]:
+        got = predictor.run({"x": x, "shape": shape, "times": np.int32([2]), "axis": np.int32([axis])})
+        assert_all_match(got, {"y": x.reshape(shape), "tiled": np.concatenate([x, x], axis)})
+    assert len(compiled) == 2
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"x": floats(2, 7)}, r"input 'x': expected shape \[-1, 60\], got \[2, 7\]"),
+        ({"x": floats(60)}, r"input 'x': expected .*\[-1, 60\], got .*\[60\]"),
+        ({"x": np.zeros((2, 60))}, r"input 'x': expected float32 \[-1, 60\], got float64 \[2, 60\]"),
+        ({"x": [["a"] * 60]}, r"input 'x': expected float32 .*got string"),
+        ({"x": np.zeros((2, 60), complex)}, "input 'x': .*complex128"),
+        ({"x": [[1.0], [1.0, 2.0]]}, "input 'x': not an array"),
+        ({"x": None}, "input 'x': .*NoneType"),
+        ({"x": floats(2, 60), "z": floats(1)}, "unknown input 'z'; the model has: x"),
+        ({0: floats(2, 60)}, "unknown input 0"),
+        ({}, "input 'x' is missing"),
+        (floats(2, 60), "expected a mapping"),
+    ],
+)
+def test_a_bad_request_says_what_was_expected_and_the_next_one_works(dense, inputs, message):
+    with pytest.raises(doppio.Error, match=message):
+        dense.run(inputs)
+    assert dense.run({"x": floats(2, 60)})["y"].shape == (2, 100)
+
+
+def test_arrays_in_any_memory_layout_give_the_same_answer(dense):
+    x = floats(4, 60)
+    want = dense.run({"x": x})
+    misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    for variant in (np.asfortranarray(x), x.astype(">f4"), np.repeat(x, 2, 1)[:, ::2], misaligned):
+        assert_all_match(dense.run({"x": variant}), want)
+
+
+def test_a_net_that_no_input_could_satisfy_fails_at_load(tmp_path):
+    net = doppio.Net()
+    net.FC(["x", "w", "b"], "h")
+    net.FC(["h", "w", "b"], "y")
+    with pytest.raises(doppio.Error, match=r"minidb: FC 'y': .*expected 3, got 2"):
+        bundles.load(tmp_path, net, ["x"], ["y"], {"w": floats(2, 3), "b": floats(2)})
+
+
+def test_one_error_lists_every_unsupported_operator(tmp_path):
+    global_init, branch, net = doppio.Net(), doppio.Net(), doppio.Net()
+    global_init.Conjure([], "w")
+    branch.Vanish("x", "y")
+    net.Levitate(["x", "w"], "y")
+    net.If("x", "y", then_net=branch)
+    with pytest.raises(doppio.Error, match="unsupported operators: Conjure, Levitate, Vanish"):
+        bundles.load(tmp_path, net, ["x"], ["y"], global_init_net=global_init)
+
+
+def test_a_request_for_more_memory_than_there_is_fails_alone(tmp_path):
+    net = doppio.Net()
+    net.Expand(["x", "shape"], "y")
+    predictor = bundles.load(tmp_path, net, ["x", "shape"], ["y"])
+    for size in (2**45, 2**62):
+        with pytest.raises(doppio.Error, match=r"memory|overflows"):
+            predictor.run({"x": floats(1), "shape": [size]})
+    assert predictor.run({"x": floats(1), "shape": [3]})["y"].shape == (3,)
+
+
+@pytest.mark.parametrize("options", [{"device": "tpu"}, {"threads": 0}, {"threads": "2"}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(doppio.Error, match=next(iter(options))):
+        doppio.load(BUNDLES / "mlp", **options)
