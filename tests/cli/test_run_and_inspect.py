@@ -26,7 +26,14 @@ def test_run_writes_strings_without_pickle_under_any_name(tmp_path):
     net = doppio.Net()
     net.Copy("x", "file")
     np.savez(tmp_path / "in.npz", x=["one", "zwölf"])
-    command("run", bundles.export(tmp_path, net, ["x"], ["file"]), "--input", tmp_path / "in.npz", "--output", tmp_path / "o")
+    command(
+        "run",
+        bundles.export(tmp_path, net, ["x"], ["file"]),
+        "--input",
+        tmp_path / "in.npz",
+        "--output",
+        tmp_path / "o",
+    )
     assert np.load(tmp_path / "o")["file"].tolist() == [b"one", "zwölf".encode()]
 
 

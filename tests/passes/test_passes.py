@@ -73,15 +73,21 @@ def test_what_follows_a_product_is_fused_only_if_nothing_else_needs_the_product(
     [
         (lambda x: conv(relu(batch_norm(conv(x)))), "Transpose Conv Conv Transpose"),
         (lambda x: relu((y := conv(x)) + batch_norm(conv(y))), "Transpose Conv Conv Transpose"),
-        (lambda x: conv(ops.narrow(ops.concat([y := conv(x), y], 1), 1, 2, 4)), "Transpose Conv Concat Slice Conv Transpose"),
+        (
+            lambda x: conv(ops.narrow(ops.concat([y := conv(x), y], 1), 1, 2, 4)),
+            "Transpose Conv Concat Slice Conv Transpose",
+        ),
         (lambda x: conv(ops.pad(conv(x), [0, 0, 1, 2], [0, 0, 3, 0])), "Transpose Conv Pad Conv Transpose"),
         (lambda x: conv(ops.gather(conv(x), ops.constant([0, 0, 2]), 2)), "Transpose Conv Gather Conv Transpose"),
-        (lambda x: conv((y := conv(x)) * ops.reduce("mean", y, [2, 3], keep=True)), "Transpose Conv Reduce Binary Conv Transpose"),
+        (
+            lambda x: conv((y := conv(x)) * ops.reduce("mean", y, [2, 3], keep=True)),
+            "Transpose Conv Reduce Binary Conv Transpose",
+        ),
         (lambda x: ops.reduce("mean", conv(x), [2, 3]), "Transpose Conv Reduce"),
         (lambda x: conv(x) * x, "Transpose Conv Transpose Binary"),
         (lambda x: ops.matmul(x, ops.move_axis(x, 2, 3)), "MatMul"),
     ],
-)  # fmt: skip
+)
 def test_transposes_sink_and_cancel(function, expected):
     assert steps(function, IMAGE) == expected
 

@@ -38,7 +38,7 @@ def test_the_advertised_tensors_describe_the_cases(name):
                 assert len(spec.shape) == array.ndim, spec
                 assert all(size in (-1, actual) for size, actual in zip(spec.shape, array.shape, strict=True)), spec
                 only_copied = name == "copy_ops" and spec.name.startswith("ids")
-                assert spec.dtype.numpy.kind == ("f" if only_copied else array.dtype.kind), spec
+                assert spec.dtype.numpy.kind == ("f" if only_copied else array.dtype.kind.replace("S", "O")), spec
 
 
 @pytest.mark.parametrize("name", WITH_CASES)

@@ -15,7 +15,9 @@ from tests.corpus import BUNDLES, assert_all_match, bundle_cases
 def compiled(monkeypatch):
     """The traces that have been compiled since load."""
     traces, compile_plan = [], plans.compile_plan
-    monkeypatch.setattr(plans, "compile_plan", lambda program, trace: traces.append(trace) or compile_plan(program, trace))
+    monkeypatch.setattr(
+        plans, "compile_plan", lambda program, trace: traces.append(trace) or compile_plan(program, trace)
+    )
     return traces
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from doppio._errors import Error
 from doppio.formats.files import Progress, StrPath
 from doppio.formats.reading import read_model
-from doppio.graph.net import Net
+from doppio.graph.net import Net, Op
 from doppio.primitives.elementwise import NO_ACTIVATION, Activate
 from doppio.primitives.graph import Graph, Node
 from doppio.primitives.products import Linear
@@ -23,7 +23,13 @@ Report = dict[str, Any]
 def report_on(path: StrPath, *, init: StrPath | None = None, progress: Progress | None = None) -> Report:
     """A model that can be read but not run still gets a report, with the reason under "error"."""
     model = read_model(path, init=init, progress=progress)
-    nets = {"global_init": model.global_init, "predict_init": model.predict_init, "predict": model.predict}
+    dialect = dialect_of(model)
+    loads = [Op("Load", outputs=list(model.parameters))] if model.parameters else []  # which the reader has done
+    nets = {
+        "global_init": _operators(Net(ops=loads + model.global_init.ops)),
+        "predict_init": _operators(model.predict_init),
+        "predict": _operators(model.predict),
+    }
     report: Report = {
         "name": model.name,
         "platform": model.platform,
@@ -31,15 +37,15 @@ def report_on(path: StrPath, *, init: StrPath | None = None, progress: Progress 
         "outputs": [{"name": name, "dtype": None, "shape": None} for name in model.outputs],
         "state": [],
         "parameter_bytes": sum(array.nbytes for array in model.parameters.values()),
-        "nets": {role: _operators(net) for role, net in nets.items()},
+        "nets": nets,
         "plan": None,
         "python_steps": [],
-        "unsupported_operators": dialect_of(model).unsupported(nets.values()),
+        "unsupported_operators": dialect.unsupported([model.global_init, model.predict_init, model.predict]),
         "error": None,
     }
     try:
         program = initialize(model)
-        del model, nets  # they may hold the weights
+        del model  # its init net may hold the weights
         loaded = prepare(program)
     except Error as error:
         return report | {"error": str(error)}

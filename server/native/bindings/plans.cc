@@ -1,4 +1,6 @@
 // How Python puts a plan together; doppio.runtime.cpu is the only caller.
+#include "bindings/plans.h"
+
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -6,8 +8,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-
-#include "bindings/plans.h"
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"

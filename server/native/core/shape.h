@@ -61,7 +61,8 @@ class Shape {
 
   // In a pattern, -1 stands for any size.
   bool fits(const Shape& pattern) const {
-    return std::ranges::equal(*this, pattern, [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; });
+    return std::ranges::equal(*this, pattern,
+                              [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; });
   }
 
   friend bool operator==(const Shape& a, const Shape& b) { return std::ranges::equal(a, b); }

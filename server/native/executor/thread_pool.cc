@@ -50,7 +50,8 @@ void ThreadPool::run(int64_t count, Task task, const void* context) {
   ++round_;
   round_.notify_all();
   take_tasks(0);
-  // A helper enters and then reads `open_`; this does the reverse. So either it sees the door shut, or we see it inside.
+  // A helper enters and then reads `open_`; this does the reverse. So either it sees the door shut, or we see it
+  // inside.
   open_ = false;
   while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
 }
@@ -67,7 +68,8 @@ void ThreadPool::help(int thread) {
 }
 
 void ThreadPool::take_tasks(int thread) {
-  for (int64_t task; (task = next_task_.fetch_add(1, std::memory_order_relaxed)) < count_;) task_(context_, task, thread);
+  for (int64_t task; (task = next_task_.fetch_add(1, std::memory_order_relaxed)) < count_;)
+    task_(context_, task, thread);
 }
 
 }  // namespace doppio

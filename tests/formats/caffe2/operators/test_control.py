@@ -80,7 +80,10 @@ def test_a_branch_that_only_a_later_iteration_takes_is_compiled(tmp_path):
 
 
 def test_loops_nest(tmp_path):
-    nets = {"loop_net": net_of(("Add", ["y", "x"], "y"), ("Add", ["j", "one"], "j")), "cond_net": net_of(("LT", ["j", "i"], "on"))}
+    nets = {
+        "loop_net": net_of(("Add", ["y", "x"], "y"), ("Add", ["j", "one"], "j")),
+        "cond_net": net_of(("LT", ["j", "i"], "on")),
+    }
     start = ("ConstantFill", [], "j", {"shape": [1], "value": 0, "dtype": 2})
     net = counting_loop(start, ("While", "on", [], nets), before=[("Copy", "x", "y")])
     assert [y[0, 0] for y in check_loop(tmp_path, net, [0, 2, 4])] == [1, 2, 7]
