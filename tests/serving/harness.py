@@ -3,7 +3,6 @@
 import threading
 import time
 import urllib.request
-from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -14,6 +13,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 from doppio import _native
 from doppio.graph import dtypes
+from doppio.runtime.loading import TensorSpec
 from doppio.serving.addresses import Address
 from doppio.serving.models import Limits
 from doppio.serving.server import Server
@@ -24,7 +24,7 @@ ROW = np.float32([[1, 2, 3]])
 
 
 def spec(name, dtype=dtypes.float32, shape=(-1, 3), optional=False):
-    return SimpleNamespace(name=name, dtype=dtype, shape=shape, optional=optional)
+    return TensorSpec(name, dtype, shape, optional)
 
 
 class FakeModel:

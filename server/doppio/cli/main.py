@@ -11,8 +11,10 @@ from doppio._errors import Error
 from doppio.cli.convert import convert
 from doppio.cli.inspect import inspect
 from doppio.cli.run import run
+from doppio.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
 app.command()(inspect)
 app.command()(run)
 app.command()(convert)

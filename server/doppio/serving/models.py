@@ -4,12 +4,10 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from doppio import _native
 from doppio._errors import InvalidInput, NotFound
-
-LoadedModel = Any
+from doppio.runtime.loading import LoadedModel
 
 _ECHOED_CHARACTERS = 100
 _LISTED_MODELS = 16

@@ -5,10 +5,11 @@ import logging
 from typing import Self
 
 from doppio import _native
+from doppio.runtime.loading import LoadedModel
 from doppio.serving.addresses import Address
 from doppio.serving.grpc_transport import GrpcTransport
 from doppio.serving.metrics import Metrics, MetricsEndpoint
-from doppio.serving.models import Limits, LoadedModel, ModelTable, ModelVersion
+from doppio.serving.models import Limits, ModelTable, ModelVersion
 from doppio.serving.service import InferenceService
 
 _log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from doppio import _native, _protos
 from doppio._errors import Error, InvalidInput, NotFound
+from doppio.runtime.loading import TensorSpec
 from doppio.serving.models import ModelTable
 
 SERVICE = _protos.pool("inference").FindServiceByName("inference.GRPCInferenceService")
@@ -67,7 +68,7 @@ class InferenceService:
         }
 
 
-def _tensor_metadata(spec: Any) -> dict[str, Any]:
+def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:
     return {"name": spec.name, "datatype": _native.wire_datatype(spec.dtype.name), "shape": spec.shape}
 
 

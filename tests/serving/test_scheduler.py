@@ -165,7 +165,7 @@ def test_a_busy_model_gives_way_to_one_that_has_used_less(threads, held):
 def test_the_interpreter_exits_cleanly_with_workers_running_and_requests_waiting():
     script = """
 import threading
-from tests.native.test_scheduler import *
+from tests.serving.test_scheduler import *
 model = FakeModel()
 model.gate.clear()
 scheduler = schedule(model, workers=2)

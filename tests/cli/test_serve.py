@@ -1,0 +1,111 @@
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from sklearn.datasets import load_digits
+
+from tests.corpus import BUNDLES, assert_all_match, bundle_cases
+from tests.serving.harness import ANY_PORT, PATIENCE_SECS, first_output, raw_request, wait_until
+from tests.serving.process import DOPPIO, FREE_PORTS, exit_of, serving
+
+ROOT = Path(__file__).parents[2]
+
+
+def with_loader(body):
+    """The command line, with `body` in place of the function that loads a model."""
+    script = f"""
+import sys, threading
+from doppio.cli.main import main
+from doppio.runtime import loading
+from tests.serving.harness import FakeModel
+def load_model(*_, **__):
+{body}
+loading.load_model = load_model
+main()
+"""
+    return (sys.executable, "-c", script)
+
+
+HELD_UNTIL_A_LINE_OF_INPUT = with_loader("""
+    model = FakeModel()
+    model.gate.clear()
+    threading.Thread(target=lambda: sys.stdin.readline() and model.gate.set(), daemon=True).start()
+    return model
+""")
+
+
+def refusal_of(*arguments):
+    command = [*DOPPIO, "serve", *FREE_PORTS, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECS)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT])
+def test_the_example_reads_digits_and_a_signal_stops_it_quietly(stop_signal):
+    pixels, labels = load_digits(return_X_y=True)
+    with serving("--example") as clients:
+        probabilities = clients.infer("digits", {"pixels": pixels.astype("float32")})["probabilities"]
+        assert (probabilities.argmax(axis=1) == labels).mean() > 0.97
+        clients.process.send_signal(stop_signal)
+        assert exit_of(clients.process) == (0, "")
+
+
+def test_sigterm_finishes_the_accepted_requests_even_when_repeated():
+    with serving("held", "--workers", 1, program=HELD_UNTIL_A_LINE_OF_INPUT, cwd=ROOT) as clients:
+        accepted = [clients.stub.ModelInfer.future(raw_request()) for _ in range(2)]
+        wait_until(lambda: clients.metric("doppio_queue_depth") == 1 and clients.triton.is_server_ready())
+        accepted.append(clients.stub.ModelInfer.future(raw_request()))
+        wait_until(lambda: clients.metric("doppio_queue_depth") == 2)
+        clients.process.terminate()
+        wait_until(lambda: not clients.triton.is_server_ready())
+        clients.process.terminate()
+        print(file=clients.process.stdin, flush=True)
+        assert [first_output(future.result()) for future in accepted] == [[2, 4, 6]] * 3
+        assert exit_of(clients.process) == (0, "")
+
+
+def test_sigterm_during_the_load_stops_it_quietly():
+    program = with_loader("    import signal; signal.raise_signal(signal.SIGTERM); sys.exit('the load went on')")
+    result = subprocess.run([*program, "serve", "slow", *FREE_PORTS], capture_output=True, text=True, cwd=ROOT)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset to set the affinity mask")
+def test_the_workers_default_to_the_cpus_in_the_affinity_mask():
+    one_cpu = ("taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *DOPPIO)
+    with serving("--example", program=one_cpu) as clients:
+        assert clients.metric("doppio_workers") == 1
+
+
+def test_a_pair_is_served_with_its_init_net_from_elsewhere(tmp_path):
+    predict = shutil.copy(BUNDLES / "alexnet_tiny" / "predict_net.pb", tmp_path / "alex.pb")
+    with serving(
+        predict, "--init", BUNDLES / "alexnet_tiny" / "init_net.pb", "--workers", 3, "--threads", 2
+    ) as clients:
+        inputs, outputs = bundle_cases("alexnet_tiny")[0]
+        assert_all_match(clients.infer("alex", inputs), outputs)
+        assert clients.metric("doppio_workers") == 3
+
+
+@pytest.mark.parametrize(("flag", "purpose"), [("--grpc-port", "gRPC"), ("--metrics-port", "metrics")])
+def test_a_taken_port_is_a_one_line_error(flag, purpose):
+    with socket.create_server(ANY_PORT, reuse_port=True) as taken:
+        port = taken.getsockname()[1]
+        message = refusal_of("--example", flag, port)
+    assert message == f"doppio: error: cannot listen for {purpose} on 127.0.0.1:{port}: Address already in use\n"
+
+
+def test_a_file_that_is_no_model_is_a_one_line_error(tmp_path):
+    (tmp_path / "empty.minidb").touch()
+    assert "empty.minidb" in refusal_of(tmp_path / "empty.minidb")
+
+
+@pytest.mark.parametrize("arguments", [(), ("model", "--example")])
+def test_there_must_be_exactly_one_thing_to_serve(arguments):
+    assert "expected either the path of a model or --example" in refusal_of(*arguments)

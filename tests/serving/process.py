@@ -1,0 +1,34 @@
+"""`doppio serve` as a process of its own, on free ports."""
+
+import contextlib
+import re
+import subprocess
+import sys
+
+from tests.serving.harness import PATIENCE_SECS, Clients
+
+DOPPIO = (sys.executable, "-m", "doppio")
+FREE_PORTS = ("--grpc-port", "0", "--metrics-port", "0")
+
+
+@contextlib.contextmanager
+def serving(*arguments, program=DOPPIO, **popen_options):
+    """Clients, with `.process`, once the server has said that it is serving."""
+    command = [*program, "serve", *FREE_PORTS, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **popen_options
+    ) as process:
+        try:
+            line = process.stderr.readline()
+            addresses = re.fullmatch(r"doppio: serving .* on (\S+) \(gRPC\) .* http://(\S+)/metrics\n", line)
+            assert addresses, line
+            with contextlib.closing(Clients(*addresses.groups())) as clients:
+                clients.process = process
+                yield clients
+        finally:
+            process.kill()
+
+
+def exit_of(process):
+    """The exit status, and what else the process wrote to standard error."""
+    return process.wait(PATIENCE_SECS), process.stderr.read()
