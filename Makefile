@@ -9,7 +9,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h')
 
-.PHONY: install install-caffe2 serve test test-caffe2 lint format clean
+.PHONY: install install-caffe2 serve test test-caffe2 test-package bench lint format clean
 
 install: $(VENV)/.built
 
@@ -39,6 +39,13 @@ test: install
 
 test-caffe2: install install-caffe2
 	$(BIN)/python -m pytest -m caffe2 tests/oracle
+
+test-package: install
+	$(BIN)/python -m pytest -m package tests/packaging
+
+# All of them, or some: make bench NAMES="resnet50 dlrm"
+bench: install install-caffe2
+	PYTHONPATH=loadtest $(BIN)/python -m benchmarks $(NAMES)
 
 lint: install
 	$(BIN)/ruff check
