@@ -106,8 +106,9 @@ class Lowerer:
         for name, value in zip(op.outputs, results, strict=False):
             if value is not None:
                 operator.scope.write(name, value)
-        ignored = set(operator.unconsulted()).difference(self.dialect.harmless_arguments)
-        self.ignored_arguments.update((op.type, name) for name in ignored)
+        if not op.is_gradient_op:  # which inherits all the arguments of its forward operator
+            ignored = set(operator.unconsulted()).difference(self.dialect.harmless_arguments)
+            self.ignored_arguments.update((op.type, name) for name in ignored)
 
 
 def _check_arity(count: int, arity: Arity, what: str) -> None:

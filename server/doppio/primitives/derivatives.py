@@ -51,6 +51,8 @@ def only_where(condition: Value, dy: Value) -> Value:
 
 _UNARY: dict[str, Callable[[Value, Value, Value], Value]] = {
     "abs": lambda dy, x, y: dy * ops.unary("sign", x),
+    "cos": lambda dy, x, y: -dy * ops.unary("sin", x),
+    "sin": lambda dy, x, y: dy * ops.unary("cos", x),
     "erf": lambda dy, x, y: dy * ops.unary("exp", -x * x) * (2 / math.sqrt(math.pi)),
     "log": lambda dy, x, y: dy / x,
     "negative": lambda dy, x, y: -dy,

@@ -250,3 +250,10 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
         return linear(move_axis(a, -1, -2) if transpose_a else a, b if transpose_b else transpose(b, (1, 0)))
     rank = max(a.rank, b.rank)
     return apply(MatMul(transpose_a, transpose_b), with_rank(a, rank), with_rank(b, rank))
+
+
+def swap_channels(weights: Value, groups: int) -> Value:
+    """Filters [M, *kernel, C / groups] as those of the opposite direction, [C, *kernel, M / groups]."""
+    filters, *kernel, depth = weights.shape
+    grouped = reshape(weights, (groups, filters // groups, sizes.product(kernel), depth))
+    return reshape(transpose(grouped, (0, 3, 2, 1)), (groups * depth, *kernel, filters // groups))

@@ -44,13 +44,6 @@ def _crop(x: Value, starts: Sequence[Size], spatial: Sequence[Size], steps: Sequ
     return ops.strided_slice(x, (0, *starts, 0), counts, (1, *(steps or [1] * len(starts)), 1))
 
 
-def _swap_channels(weights: Value, groups: int) -> Value:
-    """[M, *kernel, C / groups] -> [C, *kernel, M / groups]"""
-    filters, *kernel, depth = weights.shape
-    grouped = ops.reshape(weights, (groups, filters // groups, sizes.product(kernel), depth))
-    return ops.reshape(ops.transpose(grouped, (0, 3, 2, 1)), (groups * depth, *kernel, filters // groups))
-
-
 def _correlate(window: Window, groups: int, outputs: Value, padded: Value) -> Value:
     """[M, *kernel, C / groups]: over all windows, the sum of each output times each cell of `padded` that it read."""
 
@@ -76,7 +69,7 @@ def of_conv(conv: Conv, slot: int, dy: Value, x: Value, weights: Value) -> Value
     known_heads, known_tails = ([pad if isinstance(pad, int) else 0 for pad in pads] for pads in (heads, tails))
     cuts = (*known_heads, *(tail - (stride - 1) for tail, stride in zip(known_tails, window.strides, strict=True)))
     transposed = ConvTranspose(dataclasses.replace(window, pads=cuts, padding="explicit"), conv.groups)
-    spread = ops.apply(transposed, dy, _swap_channels(weights, conv.groups), None)
+    spread = ops.apply(transposed, dy, ops.swap_channels(weights, conv.groups), None)
     return _crop(spread, [head - cut for head, cut in zip(heads, known_heads, strict=True)], spatial)
 
 
@@ -86,9 +79,9 @@ def of_conv_transpose(conv: ConvTranspose, slot: int, dy: Value, x: Value, weigh
     dy = _crop(dy, added[:rank], [size - sum(added[axis::rank]) for axis, size in enumerate(dy.shape[1:-1])])
     if slot == 1:
         padded = ops.pad(dy, (0, *cut[:rank], 0), (0, *cut[rank:], 0))
-        return _swap_channels(_correlate(window, conv.groups, x, padded), conv.groups)
+        return ops.swap_channels(_correlate(window, conv.groups, x, padded), conv.groups)
     forward = Conv(dataclasses.replace(window, pads=tuple(cut)), conv.groups)
-    return ops.reshape(ops.apply(forward, dy, _swap_channels(weights, conv.groups), None, None), x.shape)
+    return ops.reshape(ops.apply(forward, dy, ops.swap_channels(weights, conv.groups), None, None), x.shape)
 
 
 def _covering(window: Window, axis: int, size: Size, count: Size) -> list[Value]:

@@ -45,7 +45,7 @@ def _no_gradient(forward: Forward) -> Recipe:
 # Dense layers
 
 _one_step("FC FCTransposed", "x0 x1 dy0", "dx1 dx2 dx0")
-_one_step("DotProduct CosineSimilarity", "x0 x1 dy0", "dx0 dx1")
+_one_step("DotProduct CosineSimilarity SquaredL2Distance L1Distance", "x0 x1 dy0", "dx0 dx1")
 _one_step("ElementwiseLinear", "dy0 x0 x1", "dx0 dx1 dx2")
 
 
@@ -157,8 +157,8 @@ def _dropout(forward: Forward) -> Recipe:
 
 # Elementwise
 
-_one_step("Clip Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softmax Softplus Tanh", "y0 dy0")
-_one_step("Abs Erf Logit Softsign", "x0 dy0")
+_one_step("Clip Elu HardSigmoid LeakyRelu Relu ReluN Selu Sigmoid Softmax Softplus Tanh", "y0 dy0")
+_one_step("Abs Cos Erf Logit Sin Softsign", "x0 dy0")
 _one_step("Gelu", "dy0 x0")
 _one_step("Rsqrt", "dy0 y0")
 _one_step("Swish", "x0 y0 dy0")
@@ -242,7 +242,7 @@ def _cast(forward: Forward) -> Recipe:
 
 # Reductions
 
-_one_step("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL2", "dy0 x0 y0")
+_one_step("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2", "dy0 x0 y0")
 _one_step("ReduceFrontSum ReduceFrontMean ReduceBackSum ReduceBackMean", "dy0 x0 x1?")
 _one_step("ReduceFrontMax ReduceBackMax", "dy0 x0 y0 x1?")
 _one_step("SumElements", "x0 dy0")
@@ -255,7 +255,8 @@ _one_step("Squeeze", "dy0", using="ExpandDims")
 _one_step("ExpandDims", "dy0", using="Squeeze")
 _one_step("NCHW2NHWC", "dy0", using="NHWC2NCHW")
 _one_step("NHWC2NCHW", "dy0", using="NCHW2NHWC")
-_one_step("ChannelShuffle", "dy0")
+_one_step("ChannelShuffle PadImage", "dy0")
+_one_step("ResizeNearest UpsampleBilinear", "dy0 x0 x1?")
 _one_step("Expand", "dy0 x0")
 _one_step("Slice", "x0 x1? x2? dy0")
 _one_step("Tile", "dy0 x1? x2?")

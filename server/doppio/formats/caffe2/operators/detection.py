@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from doppio.formats.caffe2.operators.conventions import is_channels_last
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import MANY, Operator
 from doppio.graph import dtypes, sizes
@@ -47,7 +48,7 @@ def _bins(op: Operator) -> tuple[int, int, float]:
 
 @lowers("RoIAlign", inputs=2)
 def _roi_align(op: Operator) -> Value:
-    channels = 1 if op.text("order", "NCHW", among=("NCHW", "NHWC")) == "NCHW" else 3
+    channels = 3 if is_channels_last(op) else 1
     align = RoIAlign(*_bins(op), max(op.integer("sampling_ratio", 0), 0), op.flag("aligned"))
     images = ops.move_axis(_floats(op, 0, 4), channels, 3)
     return ops.move_axis(ops.apply(align, images, _with_image_numbers(_floats(op, 1, 2), 4)), 3, channels)

@@ -6,28 +6,24 @@ from collections.abc import Callable
 
 import numpy as np
 
+from doppio.formats.caffe2.operators.conventions import along, repeat, rows_of
 from doppio.formats.caffe2.operators.dialect import lowers
+from doppio.formats.caffe2.operators.elementwise import same_shaped
+from doppio.formats.caffe2.operators.movement import tiling
 from doppio.formats.lowering import MANY, Operator
 from doppio.graph import dtypes, sizes
 from doppio.primitives import ops
 from doppio.primitives.derivatives import only_where, sum_to_shape
 from doppio.primitives.graph import Value
-from doppio.primitives.indexing import Repeat
 from doppio.primitives.primitive import FLOATS, INDICES, expect
 
 _Formula = Callable[[Operator, Value, Value], Value]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _alike(op: Operator) -> list[Value]:
-    """The inputs, which have one shape."""
-    first, *others = op.inputs(FLOATS)
-    return [first, *(ops.require_shape(other, first.shape, f"input {n}") for n, other in enumerate(others, 1))]
-
-
 def _elementwise(op_type: str) -> Callable[[_Formula], _Formula]:
     def register(formula: _Formula) -> _Formula:
-        lowers(f"{op_type}Gradient", inputs=2)(lambda op: formula(op, *_alike(op)))
+        lowers(f"{op_type}Gradient", inputs=2)(lambda op: formula(op, *same_shaped(op.inputs(FLOATS))))
         return formula
 
     return register
@@ -41,6 +37,9 @@ _elementwise("Softsign")(lambda op, x, dy: dy / (ops.unary("abs", x) + 1) ** 2)
 _elementwise("Rsqrt")(lambda op, dy, y: dy * y * y * y * -0.5)
 _elementwise("Elu")(lambda op, y, dy: ops.where(y < 0, dy * (y + op.number("alpha", 1.0)), dy))
 _elementwise("LeakyRelu")(lambda op, y, dy: ops.where(y < 0, dy * op.number("alpha", 0.01), dy))
+
+
+_elementwise("ReluN")(lambda op, y, dy: only_where((y > 0) & (y < op.number("n", 6.0)), dy))
 
 
 @_elementwise("Selu")
@@ -88,7 +87,7 @@ def _mean(op: Operator) -> list[Value]:
 
 @lowers("MaxGradient", "MinGradient", inputs=(3, MANY), outputs=(1, MANY))
 def _extreme(op: Operator) -> list[Value]:
-    y, dy, *xs = _alike(op)
+    y, dy, *xs = same_shaped(op.inputs(FLOATS))
     return [only_where(ops.equal(x, y), dy) for x in xs]
 
 
@@ -102,14 +101,9 @@ def _expand(op: Operator) -> Value:
 @lowers("TileGradient", inputs=(1, 3))
 def _tile(op: Operator) -> Value:
     dy = op.input(0, FLOATS)
-    given = [op.input(index, INDICES, rank=1) for index in range(1, op.input_count)]
-    numbers = [op.integer("tiles", 1), op.integer("axis", 0)]
-    numbers[: len(given)] = [int(ops.reshape(value, ()).known_array()) for value in given]
-    tiles, axis = numbers[0], ops.axis_index(numbers[1], dy.rank)
-    expect(tiles > 0, f"the number of tiles must be positive, got {tiles}")
-    return ops.reduce(
-        "sum", ops.reshape(dy, (*dy.shape[:axis], tiles, dy.shape[axis] // tiles, *dy.shape[axis + 1 :])), [axis]
-    )
+    count, axis = tiling(op, dy)
+    size = dy.shape[axis] // sizes.maximum(count, 1)
+    return ops.reduce("sum", ops.reshape(dy, (*dy.shape[:axis], count, size, *dy.shape[axis + 1 :])), [axis])
 
 
 # Segments. Each row that was pooled gets the gradient of its segment.
@@ -119,30 +113,24 @@ def _by_row(op: Operator, dy_index: int) -> Value:
     """The lengths follow the gradient."""
     op.ignore("grad_on_weights")
     dy, lengths = op.input(dy_index, FLOATS), op.input(dy_index + 1, INDICES, rank=1)
+    ops.require_size(lengths.size, rows_of(dy), "number of lengths")
     if "Mean" in op.type:
-        dy = dy / _as_column(ops.cast(ops.maximum(lengths, 1), dy.dtype), dy)
-    return ops.apply(Repeat(), dy, lengths)
-
-
-def _as_column(vector: Value, rows: Value) -> Value:
-    expect(rows.rank > 0, "the gradient of the output has no axes")
-    return ops.reshape(
-        ops.require_shape(vector, rows.shape[:1], "one for each row"), (rows.shape[0], *[1] * (rows.rank - 1))
-    )
+        dy = dy / along(ops.cast(ops.maximum(lengths, 1), dy.dtype), dy, 0, "lengths")
+    return repeat(dy, lengths)
 
 
 @lowers("SparseLengthsIndicesInGradientSumGradient", "SparseLengthsIndicesInGradientMeanGradient", inputs=3)
 @lowers("LengthsIndicesInGradientSumGradient", "LengthsIndicesInGradientMeanGradient", inputs=3)
 def _segments(op: Operator) -> Value:
     rows = _by_row(op, 0)
-    return ops.require_shape(rows, (*op.input(2).shape[:1], *rows.shape[1:]), "the segments, laid end to end")
+    return ops.require_shape(rows, (rows_of(op.input(2)), *rows.shape[1:]), "the segments, laid end to end")
 
 
 @lowers("SparseLengthsIndicesInGradientWeightedSumGradient", inputs=4)
 @lowers("LengthsWeightedSumGradient", inputs=3)
 def _weighted_segments(op: Operator) -> Value:
     rows = _by_row(op, 1)
-    return rows * _as_column(op.input(0, [rows.dtype], rank=1), rows)
+    return rows * along(op.input(0, [rows.dtype], rank=1), rows, 0, "weights")
 
 
 @lowers("SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient", inputs=5, outputs=2)

@@ -5,7 +5,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from doppio.formats.caffe2.operators.conventions import channel_axis
 from doppio.formats.caffe2.operators.dialect import CAFFE2, lowers
+from doppio.formats.caffe2.operators.images import image_pads
 from doppio.formats.lowering import Operator
 from doppio.graph.net import Op
 from doppio.graph.sizes import Size
@@ -56,15 +58,15 @@ def _derived(op_types: str, inputs: int, variables: Sequence[int], dy: int, *, e
     register(lambda op: _differentiate(op, variables, dy, others=[inputs]))
 
 
-_derived("Abs Erf Normalize SumElements", 2, [0], dy=1)
+_derived("Abs Cos Erf Sin Normalize SumElements", 2, [0], dy=1)
 _derived("Gelu", 2, [1], dy=0)
 _derived("Swish", 3, [0], dy=2)
 _derived("Add Sub Mul", 3, [1, 2], dy=0)
-_derived("DotProduct CosineSimilarity", 3, [0, 1], dy=2)
+_derived("DotProduct CosineSimilarity SquaredL2Distance L1Distance", 3, [0, 1], dy=2)
 _derived(" ".join(f"{kind}Pool{rank}" for kind in ("Max", "Average") for rank in _RANKS), 3, [0], dy=2)
 _derived("LRN", 3, [0], dy=2)
 _derived("GroupNorm", 6, [1, 2, 3], dy=0)
-_derived("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL2", 3, [1], dy=0)
+_derived("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2", 3, [1], dy=0)
 _derived("ReduceFrontSum ReduceFrontMean ReduceBackSum ReduceBackMean", 2, [1], dy=0, extra=True)
 _derived("ReduceFrontMax ReduceBackMax", 3, [1], dy=0, extra=True)
 _derived("ResizeNearest UpsampleBilinear", 2, [1], dy=0, extra=True)
@@ -90,8 +92,7 @@ def _convolution(op: Operator) -> list[Value]:
     if op.flag("no_bias"):
         return [dw, dx]
     dy = op.input(2)
-    channels = 1 if op.text("order", "NCHW").upper() == "NCHW" else dy.rank - 1
-    return [dw, ops.reduce("sum", dy, set(range(dy.rank)) - {channels}), dx]
+    return [dw, ops.reduce("sum", dy, set(range(dy.rank)) - {channel_axis(op, dy)}), dx]
 
 
 @lowers("DivGradient", inputs=4, outputs=2)
@@ -138,6 +139,13 @@ def _parametric_relu(op: Operator) -> list[Value]:
 @lowers("ChannelShuffleGradient")
 def _channel_shuffle(op: Operator) -> list[Value]:
     return _differentiate(op, [0], dy=0)
+
+
+@lowers("PadImageGradient")
+def _pad_image(op: Operator) -> list[Value]:
+    dy, pads = op.input(0, FLOATS, rank=4), image_pads(op)
+    shape = [size - head - tail for size, head, tail in zip(dy.shape, pads[:4], pads[4:], strict=True)]
+    return _differentiate(op, [_zeros(dy, *shape)], dy)
 
 
 @lowers("SliceGradient", inputs=(2, 4))

@@ -4,14 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from doppio.formats.caffe2.operators.conventions import is_channels_last
 from doppio.formats.caffe2.operators.dialect import lowers
+from doppio.formats.caffe2.operators.windows import spelled_sizes
 from doppio.formats.lowering import Operator
+from doppio.graph import sizes
 from doppio.graph.dtypes import float32, int64
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value
+from doppio.primitives.movement import Pad
+from doppio.primitives.primitive import FLOATS, expect
 
 _MAX_EXACT_RATIO = 256  # with terms up to this, float32 scales any real image size without rounding
+_PAD_MODES = {"constant": Pad("constant"), "reflect": Pad("reflect"), "edge": Pad("edge")}
+
+
+def image_pads(op: Operator) -> tuple[int, ...]:
+    """The heads of all four axes, then their tails."""
+    op.refuse("legacy_pad", unless=[0])
+    expect({*spelled_sizes(op, "stride"), *spelled_sizes(op, "dilation")} <= {1}, "padding takes no stride or dilation")
+    spelled_sizes(op, "kernel")  # which Caffe2 reads, and replaces
+    pads = spelled_sizes(op, "pad", (0, 0, 0, 0))
+    expect(len(pads) == 4 and min(pads) >= 0, f"expected 4 pads that are not negative, got {list(pads)}")
+    return (0, *pads[:2], 0, 0, *pads[2:], 0) if is_channels_last(op) else (0, 0, *pads[:2], 0, 0, *pads[2:])
+
+
+@lowers("PadImage")
+def _pad_image(op: Operator) -> Value:
+    x, pads, mode = op.input(0, FLOATS, rank=4), image_pads(op), op.text("mode", "constant", among=_PAD_MODES)
+    if mode == "reflect":
+        for axis, size in enumerate(x.shape):
+            if widest := max(pads[axis::4]):
+                ops.require(sizes.at_most(widest + 1, size), "cannot reflect {} cells on an axis of {}", widest, size)
+    return ops.apply(_PAD_MODES[mode], x, ops.vector(pads), ops.constant(op.number("value", 0.0), x.dtype))
 
 
 def _resize(op: Operator, channels: int, along_axis: Callable[[Value, int, Value, Size], Value]) -> Value:
@@ -53,7 +79,7 @@ def _linear(x: Value, axis: int, scale: Value, size: Size) -> Value:
 
 @lowers("ResizeNearest", inputs=(1, 2))
 def _resize_nearest(op: Operator) -> Value:
-    return _resize(op, 1 if op.text("order", "NCHW", among=("NCHW", "NHWC")) == "NCHW" else 3, _nearest)
+    return _resize(op, 3 if is_channels_last(op) else 1, _nearest)
 
 
 @lowers("UpsampleBilinear", inputs=(1, 2))

@@ -93,16 +93,21 @@ def _slice(op: Operator) -> Value:
     return ops.strided_slice(x, starts, counts, [1] * x.rank)
 
 
-@lowers("Tile", inputs=(1, 3))
-def _tile(op: Operator) -> Value:
+def tiling(op: Operator, x: Value) -> tuple[Size, int]:
+    """The number of copies and their axis, for Tile and its gradient."""
     op.ignore("tiles", "axis")
-    x = op.input(0)
     given = [scalar_input(op, index, LENGTHS, usual_rank=1) for index in range(1, op.input_count)]
     count = given[0].elements()[0] if given else op.integer("tiles")
     axis = known(given[1].elements()[0]) if len(given) == 2 else op.integer("axis")
     if len(given) == 1 and given[0].dtype is dtypes.int64:
         axis = 0  # a bug that Caffe2 kept on purpose, as models depend on it
-    axis = ops.axis_index(axis, x.rank)
+    return count, ops.axis_index(axis, x.rank)
+
+
+@lowers("Tile", inputs=(1, 3))
+def _tile(op: Operator) -> Value:
+    x = op.input(0)
+    count, axis = tiling(op, x)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     copies = ops.expand(ops.unsqueeze(x, axis), (*before, count, size, *after))
     return ops.reshape(copies, (*before, count * size, *after))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from doppio.formats.caffe2.operators.conventions import LENGTHS, require_below, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
@@ -80,7 +82,8 @@ def _reduce_prefixes(kind: ReduceOp, x: Value, axis: int, lengths: Value) -> Val
     positions = ops.reshape(ops.arange(x.shape[axis], lengths.dtype), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
     if kind == "max":  # which takes the first element even for a length of 0
         inside = positions < ops.unsqueeze(ops.maximum(lengths, 1), axis)
-        return ops.reduce("max", ops.where(inside, x, ops.narrow(x, axis, 0, 1)), [axis])
+        lowest = -np.inf if x.dtype.kind == "float" else np.iinfo(x.dtype.numpy).min
+        return ops.reduce("max", ops.where(inside, x, lowest), [axis])
     sums = ops.reduce("sum", ops.where(positions < ops.unsqueeze(lengths, axis), x, 0), [axis])
     return sums / ops.cast(lengths, x.dtype) if kind == "mean" else sums
 

@@ -27,7 +27,7 @@ def _in_every_rank(stem: str) -> list[str]:
     return [stem + suffix for suffix in ("", "1D", "2D", "3D")]
 
 
-def _spelled(op: Operator, name: str, default: Sequence[int] = ()) -> tuple[int, ...]:
+def spelled_sizes(op: Operator, name: str, default: Sequence[int] = ()) -> tuple[int, ...]:
     """Sizes given as a list, then as one number for two axes, or else side by side if no side is missing."""
     sides = [op.integer(f"{name}_{side}", None) for side in ("tlbr" if name == "pad" else "hw")]
     listed = op.integers(name + "s", ())
@@ -48,11 +48,13 @@ def _legacy_pad(op: Operator) -> _LegacyPad:
 
 def _stated_window(op: Operator, *, dilates: bool = True) -> Window:
     op.ignore("float16_compute")  # only GPUs heed it
-    kernel = _spelled(op, "kernel")
+    kernel = spelled_sizes(op, "kernel")
     expect(bool(kernel), "argument 'kernel' is required")
     ones = (1,) * len(kernel)
-    pads = _spelled(op, "pad", (0,) * 2 * len(kernel))
-    window = Window(kernel, _spelled(op, "stride", ones), _spelled(op, "dilation", ones) if dilates else ones, pads)
+    pads = spelled_sizes(op, "pad", (0,) * 2 * len(kernel))
+    window = Window(
+        kernel, spelled_sizes(op, "stride", ones), spelled_sizes(op, "dilation", ones) if dilates else ones, pads
+    )
     expect(min(pads) >= 0, f"pads cannot be negative, got {list(pads)}")
     return window
 
@@ -95,17 +97,14 @@ def _conv(op: Operator) -> Value:
 def _conv_transpose(op: Operator) -> Value:
     expect(_legacy_pad(op) != _LegacyPad.CAFFE_POOLING, "'legacy_pad' 3 is only for pooling")
     window, groups = _stated_window(op, dilates=False), op.integer("group", 1)
-    extras = _spelled(op, "adj", (0,) * window.rank)
+    extras = spelled_sizes(op, "adj", (0,) * window.rank)
     fits = len(extras) == window.rank and all(0 <= a <= b for a, b in zip(extras, window.strides, strict=True))
     expect(fits, f"adj: expected sizes up to the strides {list(window.strides)}, got {list(extras)}")
     tails = [tail - extra for tail, extra in zip(window.pads[window.rank :], extras, strict=True)]
     window = dataclasses.replace(window, pads=(*window.pads[: window.rank], *tails))
     x = _image(op, window)
-    stored = to_channels_last(op, op.input(1, FLOATS, rank=x.rank))
-    channels, *kernel, filters = stored.shape
     expect(groups > 0, f"the number of groups must be positive, got {groups}")
-    grouped = ops.reshape(stored, (groups, channels // groups, sizes.product(kernel), filters))
-    weights = ops.reshape(ops.transpose(grouped, (0, 3, 2, 1)), (groups * filters, *kernel, channels // groups))
+    weights = ops.swap_channels(to_channels_last(op, op.input(1, FLOATS, rank=x.rank)), groups)
     return from_channels_last(op, ops.apply(ConvTranspose(window, groups), x, weights, _bias(op)))
 
 
@@ -113,7 +112,7 @@ def _conv_transpose(op: Operator) -> Value:
 def _pool(op: Operator) -> Value:
     takes_max = op.type.startswith("Max")
     counts_pads = not takes_max and op.flag("count_include_pad")
-    expect(set(_spelled(op, "dilation")) <= {1}, "pooling takes no dilation")
+    expect(set(spelled_sizes(op, "dilation")) <= {1}, "pooling takes no dilation")
     if op.flag("global_pooling"):
         return _global_pool(op, takes_max)
     window = _stated_window(op)
@@ -124,9 +123,9 @@ def _pool(op: Operator) -> Value:
 
 
 def _global_pool(op: Operator, takes_max: bool) -> Value:
-    plain = set(_spelled(op, "stride")) <= {1} and not any(_spelled(op, "pad"))
+    plain = set(spelled_sizes(op, "stride")) <= {1} and not any(spelled_sizes(op, "pad"))
     expect(plain, "global pooling takes neither strides nor pads")
     _legacy_pad(op)
-    spatial_rank = len(_spelled(op, "kernel")) or (int(op.type[-2]) if op.type.endswith("D") else 2)
+    spatial_rank = len(spelled_sizes(op, "kernel")) or (int(op.type[-2]) if op.type.endswith("D") else 2)
     x = to_channels_last(op, op.input(0, FLOATS, usual_rank=spatial_rank + 2))
     return from_channels_last(op, ops.reduce("max" if takes_max else "mean", x, range(1, x.rank - 1), keep=True))
