@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
 
 import doppio
 
@@ -27,7 +28,8 @@ def split():
 
 
 def train(pixels, labels):
-    return MLPClassifier([64], alpha=0.1, max_iter=1000, random_state=0).fit(pixels / BRIGHTEST, labels)
+    with threadpool_limits(1):  # the matrices are so small that threads only wait for each other
+        return MLPClassifier([64], alpha=0.1, max_iter=1000, random_state=0).fit(pixels / BRIGHTEST, labels)
 
 
 def export(classifier, path):

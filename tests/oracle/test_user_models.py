@@ -2,7 +2,10 @@
 
 import pytest
 
+import doppio
+from doppio.cli.convert import convert
 from doppio.formats.reading import read_model
+from tests.corpus import assert_all_match
 from tests.oracle import real_caffe2
 
 ARCHITECTURES = ["lenet", "scoped_residual", "ranker", "two_towers", "text_classifier"]
@@ -34,3 +37,14 @@ def test_the_interface_is_found(models, architecture, layout):
     model = read_model(folder)
     assert {input.name for input in model.inputs} == set(cases[0])
     assert set(model.outputs) >= set(results[0])
+
+
+@pytest.mark.parametrize("converted", [False, True], ids=["as_saved", "converted"])
+def test_the_answers_are_those_of_caffe2(models, architecture, layout, converted, tmp_path):
+    path, cases, results = models[architecture, layout]
+    if converted:
+        convert(path, path := tmp_path / "model.minidb")
+    predictor = doppio.load(path)
+    for inputs, want in zip(cases, results, strict=True):
+        got = predictor.run(inputs)
+        assert_all_match({blob: got[blob] for blob in want}, want)

@@ -1,13 +1,13 @@
 """`doppio convert`: any Caffe2 model to one minidb file."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from doppio._errors import Error
+from doppio.cli import precision
 from doppio.cli.progress import progress_bar
 from doppio.formats.caffe2 import half_precision, minidb, saliency
 from doppio.formats.caffe2.bundle import Bundle
@@ -31,11 +31,15 @@ def convert(
         bundle = read_bundle(source, init=init, progress=progress)
     if gradient:
         _add_gradients(bundle, gradient)
-    packing = half_precision.pack_dense_layers(bundle) if fp16 else None
+    if fp16:  # before writing, which may replace the source
+        baseline = precision.record_baseline(source, init, bundle.to_model("").inputs)
+        packing = half_precision.pack_dense_layers(bundle)
     minidb.write(destination, bundle)
     print(f"Wrote {destination}: inputs {quoted(bundle.inputs) or 'none'}; outputs {quoted(bundle.outputs)}")
-    if packing:
-        _report_packing(packing)
+    if fp16:
+        del bundle  # its weights are about to be loaded again
+        precision.report_weights(packing)
+        precision.report_outputs(destination, baseline)
 
 
 def _check_replaceable(destination: Path) -> None:
@@ -55,13 +59,3 @@ def _add_gradients(bundle: Bundle, requests: list[str]) -> None:
         pairs.append(max(splits, key=lambda split: len(blobs.intersection(split))))
     for blob in saliency.add_input_gradients(bundle.predict, pairs):
         bundle.add_output(blob)
-
-
-def _report_packing(packing: half_precision.Packing) -> None:
-    print(f"FC layers packed to float16: {packing.packed_layers} of {packing.packed_layers + len(packing.kept_layers)}")
-    for layer in packing.kept_layers:
-        print(f"  {layer} stays as it is: its weights are not a shared float32 constant")
-    if packing.measured_weights:
-        print(f"Weight error: at most {packing.largest_error:.2e} absolute, {packing.relative_error:.2e} relative")
-    if packing.clamped_weights:
-        warnings.warn(f"{packing.clamped_weights} weights do not fit in float16 and are clamped", stacklevel=1)

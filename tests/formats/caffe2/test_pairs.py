@@ -103,6 +103,13 @@ def test_a_result_finished_in_place_joins_outputs_that_are_only_bookkeeping(tmp_
     assert read_model(save(tmp_path, init, predict)).outputs == ["sizes", "y"]
 
 
+def test_a_declared_dropout_mask_is_no_output(tmp_path, init, predict):
+    predict.external_outputs = list(predict.Dropout("y", ["z", "mask"], is_test=1))
+    doppio.export(tmp_path / ".bundle", predict, {}, ["x"], predict.external_outputs, global_init_net=init)
+    for path in save(tmp_path, init, predict), tmp_path / ".bundle":
+        assert list(doppio.load(path).run({"x": np.float32([[1, 0, 0]])})) == ["z"]
+
+
 def test_an_init_net_cut_between_operators_is_refused(tmp_path, init, predict):
     init.ops.pop()
     assert "no init net makes the weights 'b'" in refusal(save(tmp_path, init, predict))

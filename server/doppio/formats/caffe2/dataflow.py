@@ -56,6 +56,16 @@ def written_blobs(net: Net) -> set[str]:
     return {access.blob for access in accesses(net) if access.slot is None}
 
 
+def without_unset(outputs: list[str], net: Net) -> list[str]:
+    """Leaves out the masks of Dropout, which exporters declare as outputs although inference never sets them."""
+    is_mask: dict[str, bool] = {}
+    for op in net.ops:
+        is_test = op.args.get("is_test")
+        masks = op.outputs[1:] if op.type == "Dropout" and isinstance(is_test, int) and is_test else []
+        is_mask |= {blob: blob in masks and is_mask.get(blob, True) for blob in op.outputs}
+    return [blob for blob in dict.fromkeys(outputs) if not is_mask.get(blob)]
+
+
 def declare_reads(net: Net) -> None:
     """Adds to the external inputs whatever Caffe2 would find no source for. It checks only a net that has some."""
     if not net.external_inputs:

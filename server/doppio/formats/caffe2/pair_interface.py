@@ -12,7 +12,7 @@ from itertools import takewhile
 import numpy as np
 
 from doppio._errors import Error
-from doppio.formats.caffe2.dataflow import Access, accesses, free_reads, written_blobs
+from doppio.formats.caffe2.dataflow import Access, accesses, free_reads, without_unset, written_blobs
 from doppio.formats.files import quoted
 from doppio.graph.net import Net, Op
 
@@ -166,7 +166,7 @@ def _inputs_filled_with_data(fills: dict[str, Op], reads: dict[str, list[Access]
 
 
 def find_outputs(predict: Net) -> list[str]:
-    declared = list(dict.fromkeys(predict.external_outputs))
+    declared = without_unset(predict.external_outputs, predict)
     # The mobile exporter declares the blobs that are never read, which misses a result that is finished in place.
     is_bookkeeping: dict[str, bool] = {}
     for op in predict.ops:
