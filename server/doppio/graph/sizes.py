@@ -6,6 +6,7 @@ only if the two are equal for every request, and false means "not proven". `equa
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Symbol:
     origin: Any
     kind: Literal["axis", "element"]
     index: int
+    positive: bool = False  # known to be at least 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,13 @@ def symbols_in(size: Size) -> Iterator[Symbol]:
 
 
 def never_negative(size: Size) -> bool:
-    return all(coefficient > 0 and all(map(_atom_never_negative, atoms)) for coefficient, atoms in terms_of(size))
+    least = 0
+    for coefficient, atoms in terms_of(size):
+        if atoms and not (coefficient > 0 and all(map(_atom_never_negative, atoms))):
+            return False
+        if all(isinstance(atom, Symbol) and atom.positive for atom in atoms):
+            least += coefficient
+    return least >= 0
 
 
 def _atom_never_negative(atom: Atom) -> bool:
@@ -266,6 +274,17 @@ FUNCTIONS: dict[Function, Callable[[Size, Size], Size]] = {
     "broadcast": broadcast,
     "equal": equal,
 }
+
+
+def substitute(size: Size, replacement: Callable[[Symbol], Size]) -> Size:
+    """`size` with each symbol replaced, and simplified anew."""
+
+    def evaluate(atom: Atom) -> Size:
+        if isinstance(atom, Symbol):
+            return replacement(atom)
+        return functools.reduce(FUNCTIONS[atom.function], [substitute(each, replacement) for each in atom.arguments])
+
+    return total(coefficient * product(map(evaluate, atoms)) for coefficient, atoms in terms_of(size))
 
 
 def advertised(shape: Iterable[Size | None]) -> tuple[int, ...]:

@@ -1,0 +1,205 @@
+"""Proves that requests can be merged: that a run on their inputs, joined on axis 0, gives their outputs joined too.
+
+The proof follows the graph with one invariant. A value is either shared, which means the same for every request, or it
+is the values of the separate requests joined along one axis. A primitive keeps the invariant if it does not mix
+elements along that axis, and if its result grows in step with it.
+
+It holds for requests that agree in type and in every size but the first, have no empty axis (ragged ids aside), and
+each meet the conditions in `Batching`. Whoever merges checks those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from doppio.graph import sizes
+from doppio.graph.sizes import Size, Symbol
+from doppio.passes.mixing import mixed_axes
+from doppio.primitives.embeddings import EmbeddingBag
+from doppio.primitives.graph import Graph, Node, Value, sources_of
+from doppio.primitives.indexing import GatherElements
+from doppio.primitives.movement import Concat, Expand, Pad, Reshape, Slice
+from doppio.primitives.shapes import Check, Dims
+
+ROWS = 0  # the group of the inputs that have a row for each example
+_SHARED = object()  # the origin of a size that all merged requests agree on
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Within one request, the inputs of a group have the same first size. Other groups than ROWS are ragged."""
+
+    input_groups: Mapping[str, int]
+    lengths: Sequence[tuple[str, int]]  # an input with no negative element, and the group whose first size is its sum
+    output_groups: Sequence[int | None]  # whose first size an output's is a multiple of; None if it is shared
+
+
+@dataclass(frozen=True)
+class NotBatchable:
+    reason: str
+
+
+class _Unproven(Exception):
+    pass
+
+
+def prove_batchable(
+    graph: Graph, inputs: Mapping[str, Value], output_names: Sequence[str], state: Collection[str] = ()
+) -> Batching | NotBatchable:
+    """`inputs` are those that requests send; any other input of the graph is the same for all the runs of a thread."""
+    try:
+        if state:
+            raise _Unproven(f"blob '{min(state)}' is state, which each request changes for the next")
+        growing = {name: x for name, x in inputs.items() if x.rank and not isinstance(x.shape[0], int)}
+        proof = _Proof(graph, growing)
+        for node in graph.nodes:
+            proof.follow(node)
+        if fixed := [name for name in inputs if name not in growing]:
+            raise _Unproven(f"input '{fixed[0]}' is {inputs[fixed[0]]}, with no first axis that can grow")
+        if not inputs:
+            raise _Unproven("the net reads no input")
+        groups = [proof.output_group(name, value) for name, value in zip(output_names, graph.outputs, strict=True)]
+    except _Unproven as unproven:
+        return NotBatchable(str(unproven))
+    return Batching({name: proof.groups[value] for name, value in inputs.items()}, proof.lengths, groups)
+
+
+def _group_inputs(graph: Graph, inputs: Collection[Value]) -> dict[Value, int]:
+    """A guess that the proof then checks: the ids and weights of a pooled lookup are ragged together."""
+    groups = dict.fromkeys(inputs, ROWS)
+    bags = [node for node in graph.nodes if isinstance(node.primitive, EmbeddingBag)]
+    for number, bag in enumerate(bags, start=ROWS + 1):
+        table, indices, lengths, weights = bag.operands
+        if lengths and _common_length(lengths) is not None:
+            continue
+        items = [value for value in sources_of(filter(None, [indices or table, weights])) if value in groups]
+        joined = {groups[value] for value in items} - {ROWS}
+        groups |= {value: number for value, group in groups.items() if value in items or group in joined}
+    numbers = {group: number for number, group in enumerate(sorted({ROWS, *groups.values()}))}
+    return {value: numbers[group] for value, group in groups.items()}
+
+
+def _common_length(lengths: Value) -> Size | None:
+    """That of every bag, where the net fills the lengths with a constant."""
+    if lengths.producer and isinstance(lengths.producer.primitive, Expand):
+        fill = lengths.producer.present_operands()[0]
+        if fill.constant is not None and fill.size == 1:
+            return fill.elements()[0]
+    return None
+
+
+class _Proof:
+    def __init__(self, graph: Graph, inputs: Mapping[str, Value]) -> None:
+        self.groups = _group_inputs(graph, inputs.values())
+        self.lengths: list[tuple[str, int]] = []
+        self._names = {value: name for name, value in inputs.items()}
+        # The first size of each group, which stands for that of all its inputs.
+        self._extents = {
+            group: sizes.of(Symbol(f"rows{group}", None, "axis", 0, positive=group == ROWS))
+            for group in self.groups.values()
+        }
+        self._axes = dict.fromkeys(self.groups, 0)  # of the joined values
+        self._counts: set[Value] = set()  # tensors of sizes that depend on how much was merged
+
+    def _merged(self, size: Size) -> Size:
+        """In terms of the groups' extents."""
+
+        def replacement(symbol: Symbol) -> Size:
+            if symbol.kind != "axis" or symbol.origin not in self.groups:
+                return sizes.of(symbol)
+            if symbol.index == 0:
+                return self._extents[self.groups[symbol.origin]]
+            return sizes.of(Symbol(f"size{symbol.key}", _SHARED, "axis", 0, positive=True))
+
+        return size if isinstance(size, int) else sizes.substitute(size, replacement)
+
+    def _varies(self, merged: Size) -> bool:
+        return any(symbol.origin is None or not self._is_shared(symbol.origin) for symbol in sizes.symbols_in(merged))
+
+    def _is_shared(self, value: object) -> bool:
+        return value not in self._axes and value not in self._counts
+
+    def _shape(self, value: Value) -> list[Size]:
+        return [self._merged(size) for size in value.shape]
+
+    def _extent(self, joined: Value) -> Size:
+        return self._merged(joined.shape[self._axes[joined]])
+
+    def _group_of(self, extent: Size) -> int | None:
+        """The group whose extent this is a fixed multiple of."""
+        factors = {group: extent // rows for group, rows in self._extents.items()}
+        return next((group for group, factor in factors.items() if not self._varies(factor)), None)
+
+    def follow(self, node: Node) -> None:
+        primitive, operands = node.primitive, node.present_operands()
+        if not primitive.repeatable and not primitive.subgraphs:
+            raise _Unproven(f"{node.source} draws random numbers")
+        if isinstance(primitive, Dims):
+            if any(self._varies(self._merged(size)) for size in primitive.elements(*operands)):
+                self._counts.update(node.results)
+        elif isinstance(primitive, Check):  # its other operand is only for the message
+            if operands[0] in self._counts:
+                raise _Unproven(f"{node.source} depends on the number of rows")
+        elif not all(map(self._is_shared, operands)):
+            if not self._keeps_rows_apart(node):
+                raise _Unproven(f"{node.source} combines rows, or depends on their number")
+        elif any(not inner.primitive.repeatable for graph in primitive.subgraphs for inner in graph.walk()):
+            raise _Unproven(f"{node.source} may draw random numbers")
+
+    def _keeps_rows_apart(self, node: Node) -> bool:
+        joined = [(at, x) for at, x in enumerate(node.operands) if x is not None and x in self._axes]
+        if any(self._axes[x] in mixed_axes(node.primitive, at, x.rank) for at, x in joined):
+            return False
+        if not isinstance(node.primitive, Reshape | Expand | Slice) and not self._counts.isdisjoint(node.operands):
+            return False
+        for result in node.results:
+            shape = self._shape(result)
+            growing = [axis for axis, size in enumerate(shape) if self._varies(size)]
+            if len(growing) != 1 or self._group_of(shape[growing[0]]) is None:
+                return False
+            self._axes[result] = growing[0]
+        return self._lines_up(node, [x for _, x in joined])
+
+    def _lines_up(self, node: Node, joined: list[Value]) -> bool:
+        """Whether each request's part of the results comes from its own part of the operands."""
+        x, result = node.present_operands()[0], node.results[0]
+        axis = self._axes[result]
+        match node.primitive, node.operands:
+            case Reshape(), _:
+                before = sizes.product(self._shape(result)[:axis])
+                return joined == [x] and sizes.product(self._shape(x)[: self._axes[x]]) == before
+            case Expand(), _ if not joined:
+                return x not in self._counts and (*[1] * result.rank, *x.shape)[axis - result.rank] == 1
+            case Slice(steps), [_, Value() as starts, _]:
+                whole = joined == [x] and self._is_shared(starts) and starts.elements()[axis] == 0 and steps[axis] == 1
+                if not whole or self._axes[x] != axis:
+                    return False
+            case Pad(), [_, Value() as pads, _] if pads.elements()[axis :: x.rank] != (0, 0):
+                return False
+            case Concat() | GatherElements(), parts if len(joined) != len(parts):
+                return False
+            case EmbeddingBag(), [Value() as table, indices, Value() as lengths, weights]:
+                return self._note_bags(indices or table, lengths, weights, joined)
+        return all(self._extent(operand) == self._extent(result) for operand in joined)
+
+    def _note_bags(self, items: Value, lengths: Value, weights: Value | None, joined: list[Value]) -> bool:
+        if set(joined) != {items, lengths, weights or items} or self._extent(weights or items) != self._extent(items):
+            return False
+        if (length := _common_length(lengths)) is not None:
+            return self._extent(items) == length * self._extent(lengths)
+        while lengths.producer and isinstance(lengths.producer.primitive, Reshape):
+            lengths = lengths.producer.present_operands()[0]
+        group = next((group for group, rows in self._extents.items() if rows == self._extent(items)), None)
+        if lengths not in self._names or group is None:  # only an input can be summed before the run
+            return False
+        if (self._names[lengths], group) not in self.lengths:
+            self.lengths.append((self._names[lengths], group))
+        return True
+
+    def output_group(self, name: str, value: Value) -> int | None:
+        if self._is_shared(value):
+            return None
+        if self._axes.get(value) != 0:
+            raise _Unproven(f"output '{name}' does not have the rows on its first axis")
+        return self._group_of(self._extent(value))

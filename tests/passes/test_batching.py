@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import doppio
+from doppio.formats.reading import read_model
+from doppio.passes import optimize
+from doppio.passes.batching import ROWS, Batching, prove_batchable
+from doppio.primitives import ops
+from doppio.primitives.embeddings import EmbeddingBag
+from doppio.runtime.program import initialize
+from doppio.runtime.signatures import infer_signature
+from tests import bundles
+from tests.bundles import floats
+from tests.corpus import BUNDLES, assert_matches
+from tests.native import trace
+from tests.passes.random_nets import RandomNet
+
+
+def verdict_on(path):
+    program = initialize(read_model(path))
+    traced = infer_signature(program)
+    sent = {each.name: traced.inputs[each.name] for each in program.inputs}
+    return prove_batchable(optimize(traced.graph, program.pool), sent, program.outputs, program.state)
+
+
+def is_proven(function, *arrays):
+    graph = trace(function, *arrays)
+    inputs = {str(index): value for index, value in enumerate(graph.inputs)}
+    return isinstance(prove_batchable(graph, inputs, ["y"]), Batching)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mlp", "mlp_fp16_packed", "resnet_tiny", "mobilenet_tiny", "alexnet_tiny", "encoder_tiny", "dlrm_8bit", "chunked"],
+)
+def test_ordinary_models_are_batchable(name):
+    assert isinstance(verdict_on(BUNDLES / name), Batching)
+
+
+def test_each_table_of_a_ranking_model_has_a_ragged_group():
+    proof = verdict_on(BUNDLES / "dlrm_small")
+    groups = proof.input_groups
+    assert groups["dense"] == groups["lengths_1"] == ROWS != groups["ids_1"] == groups["weights_1"] != groups["ids_2"]
+    assert proof.lengths == [(f"lengths_{table}", groups[f"ids_{table}"]) for table in range(4)]
+    assert proof.output_groups == [ROWS]
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("lstm_tiny", "RecurrentNetwork"), ("thread_state", "'calls' is state"), ("control_flow", "If 'h'")],
+)
+def test_a_failed_proof_names_the_obstacle(name, reason):
+    assert reason in verdict_on(BUNDLES / name).reason
+
+
+def fixed_bags(x):
+    ids = ops.cast(ops.flatten(x), doppio.int64)
+    lengths = ops.full(x.shape[:1], 3, doppio.int32)
+    return ops.apply(EmbeddingBag(), ops.constant(floats(5, 2)), ops.reshape(ids, [3 * x.shape[0]]), lengths, None)
+
+
+@pytest.mark.parametrize(
+    ("function", "proven"),
+    [
+        (lambda x: x / ops.reduce("max", x, [1], keep=True), True),
+        (lambda x: x / ops.reduce("max", x, keep=True), False),
+        (lambda x: ops.flatten(x), True),
+        (lambda x: ops.flatten(ops.move_axis(x, 0, 1)), False),
+        (lambda x: ops.move_axis(-ops.move_axis(x, 0, 1), 0, 1), True),
+        (lambda x: ops.move_axis(ops.reshape(x, x.shape[::-1]), 0, 1), False),
+        (lambda x: ops.move_axis(x, 0, 1), False),
+        (lambda x: ops.matmul(x, x, transpose_b=True), False),
+        (lambda x: ops.matmul(x, ops.matmul(x, x, transpose_a=True)), False),
+        (lambda x: x * ops.scalar(x.shape[1], x.dtype), True),
+        (lambda x: x * ops.scalar(x.shape[0], x.dtype), False),
+        (lambda x: x + ops.full(x.shape, 1, x.dtype), True),
+        (lambda x: x + ops.unsqueeze(ops.arange(x.shape[0], x.dtype), 1), False),
+        (lambda x: ops.narrow(x, 1, 1, 1), True),
+        (lambda x: ops.narrow(x, 0, x.shape[0] - 1, x.shape[0], -1), False),
+        (lambda x: ops.concat([x, x], 0), False),
+        (lambda x: ops.pad(x, [0, 1], [0, 1]), True),
+        (lambda x: ops.pad(x, [x.shape[0], 0], [0, 0]), False),
+        (lambda x: ops.gather(x, ops.cast(x, doppio.int64)), False),
+        (lambda x: ops.require(x > 0, "negative") or x, True),
+        (lambda x: ops.require(x.shape[0] % 2, "even") or x, False),
+        (fixed_bags, True),
+    ],
+)
+def test_only_what_keeps_rows_apart_is_proven(function, proven):
+    assert is_proven(function, floats(2, 3)) == proven
+
+
+def test_merging_changes_no_answer_of_a_random_net_that_was_proven(tmp_path):
+    proven = 0
+    for seed in range(120):
+        made = RandomNet(seed)
+        output = made.net.ops[seed % 6].outputs[0]
+        made.net.ops[seed % 6 + 1 :] = []
+        path = bundles.export(tmp_path, made.net, ["x"], [output], made.parameters, shapes={"x": made.input_shape})
+        if isinstance(verdict_on(path), Batching):
+            proven += 1
+            predictor = doppio.load(path)
+            requests = [made.floats([rows, *made.input_shape[1:]]) for rows in (1, 2, 1)]
+            alone = [predictor.run({"x": x})[output] for x in requests]
+            assert_matches(predictor.run({"x": np.concatenate(requests)})[output], np.concatenate(alone), str(seed))
+    assert proven > 40
