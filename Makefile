@@ -9,7 +9,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h')
 
-.PHONY: install install-caffe2 serve test test-caffe2 test-package bench lint format clean
+.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-package bench lint format clean
 
 install: $(VENV)/.built
 
@@ -36,6 +36,12 @@ serve: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# The AVX-512 kernels, built from AVX2 instructions. With -S Python skips the editable install, and so finds this build.
+test-avx512: install
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --upgrade --target build/avx512/site \
+		--config-settings build-dir=build/avx512/cmake --config-settings cmake.define.DOPPIO_EMULATE_AVX512=ON .
+	PYTHONPATH=build/avx512/site:$$(echo $(VENV)/lib/python*/site-packages) $(BIN)/python -S -m pytest -k avx512
 
 test-caffe2: install install-caffe2
 	$(BIN)/python -m pytest -m caffe2 tests/oracle

@@ -30,7 +30,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_isa(avx2 8 16 ${avx2_flags})
   if(DOPPIO_EMULATE_AVX512)
-    add_isa(avx512 16 32 ${avx2_flags} -Wno-psabi)
+    add_isa(avx512 16 32 ${avx2_flags} -Wno-psabi -O1)  # splitting wide vectors takes minutes at -O3
     target_compile_definitions(kernels_portable PRIVATE DOPPIO_EMULATE_AVX512)
   else()
     add_isa(avx512 16 32 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
