@@ -3,8 +3,9 @@ import pytest
 
 import doppio
 from doppio.formats.caffe2.messages import net_from_bytes, net_to_bytes
+from tests.bundles import load_for
 from tests.corpus import assert_all_match, assert_matches, bundle_cases
-from tests.formats.caffe2.gradients.cases import CASES, SALIENCIES, case, converted, load
+from tests.formats.caffe2.gradients.cases import CASES, SALIENCIES, case, converted
 from tests.oracle import real_caffe2
 
 pytestmark = pytest.mark.caffe2
@@ -38,7 +39,7 @@ def assert_caffe2_agrees(cases, feeds_of, folder):
     )
     for each, (net, feeds), answer in zip(cases, jobs, answers, strict=True):
         assert not isinstance(answer, str), f"{each}: {answer}"
-        predictor = load(net, feeds[0], folder)
+        predictor = load_for(folder, net, feeds[0])
         for feed, want in zip(feeds, answer, strict=True):
             for blob, got in predictor.run(feed).items():
                 assert_matches(got, want[blob], f"{blob} of {each}")

@@ -39,7 +39,7 @@ class _RegionPooling(Primitive):
     def _locate(self, images: Array, regions: Array) -> tuple[Array, Array]:
         """The image of each region, and its corners there."""
         numbers, corners = regions[:, 0], regions[:, 1:] * np.float32(self.scale)
-        for position in np.flatnonzero(~((numbers > -1) & (numbers < len(images))))[:1]:
+        for position in np.flatnonzero(~((numbers >= 0) & (numbers < len(images))))[:1]:
             expect(False, f"region {position} is in image {numbers[position]:g}, but there are {len(images)} images")
         for position in np.flatnonzero(~(np.abs(corners) <= _MAX_COORDINATE).all(axis=1))[:1]:
             expect(False, f"region {position} has a corner that is NaN or beyond {_MAX_COORDINATE} cells")

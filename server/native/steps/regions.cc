@@ -93,8 +93,8 @@ class RegionStep : public Step {
   virtual void divide(const Extent& extent, int64_t position, Bins& bins) const = 0;
 
   void check(const float* region, int64_t position, int64_t images) const {
-    require(region[0] > -1 && region[0] < images && images > 0, "region ", position, " is in image ", region[0],
-            ", but there are ", images, " images");
+    require(region[0] >= 0 && region[0] < images, "region ", position, " is in image ", region[0], ", but there are ",
+            images, " images");
     const auto near = [&](float corner) { return std::abs(corner * scale_) <= kMaxCoordinate; };
     require(std::all_of(region + 1, region + kRegionWidth, near), "region ", position,
             " has a corner that is NaN or beyond ", kMaxCoordinate, " cells");

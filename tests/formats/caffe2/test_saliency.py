@@ -3,8 +3,9 @@ import pytest
 
 import doppio
 from doppio.formats.caffe2.saliency import add_input_gradients
+from tests.bundles import load_for, workspace_after
 from tests.corpus import assert_all_match, assert_matches, bundle_cases
-from tests.formats.caffe2.gradients.cases import SALIENCIES, converted, load, run
+from tests.formats.caffe2.gradients.cases import SALIENCIES, converted
 
 
 @pytest.mark.filterwarnings("error")
@@ -42,7 +43,7 @@ def test_overwritten_blobs_are_saved_and_the_input_is_taken_as_it_came(tmp_path)
     x = np.float32([0.3, -0.8])
     tanh = np.tanh(x * x)
     assert_all_match(
-        load(net, {"x": x}, tmp_path).run({"x": x}), {"x": tanh**2, "x_grad": 4 * tanh * (1 - tanh**2) * x}
+        load_for(tmp_path, net, {"x": x}).run({"x": x}), {"x": tanh**2, "x_grad": 4 * tanh * (1 - tanh**2) * x}
     )
 
 
@@ -53,7 +54,7 @@ def test_several_pairs_keep_their_gradients_apart():
     net.Scale("total", "scaled", scale=10.0)
     pairs = [("scaled", "a"), ("total", "b"), ("scaled", "c"), ("scaled", "d"), ("total", "product"), ("scaled", "a")]
     names = add_input_gradients(net, pairs)
-    workspace = run(net, {name: np.float32([value]) for value, name in enumerate("abcd", 2)})
+    workspace = workspace_after(net, {name: np.float32([value]) for value, name in enumerate("abcd", 2)})
     gradients = {name: workspace.fetch(name).item() for name in names}
     assert gradients == {"a_grad": 30, "b_grad": 2, "c_grad": 10, "d_grad": 10, "product_grad": 1}
 
@@ -64,7 +65,8 @@ def test_sparse_gradients_and_every_copy_reach_the_input():
     net.Add([net.Gather([copied, "ids"]), net.Scale("x", scale=0.5)], "y")
     add_input_gradients(net, [("y", "x")])
     assert_matches(
-        run(net, {"x": np.float32([1, 2, 3]), "ids": [2, -1, 0]}).fetch("x_grad"), np.float32([1.5, 0.5, 2.5])
+        workspace_after(net, {"x": np.float32([1, 2, 3]), "ids": [2, -1, 0]}).fetch("x_grad"),
+        np.float32([1.5, 0.5, 2.5]),
     )
 
 
@@ -72,7 +74,7 @@ def test_an_axis_of_size_one_is_summed_whichever_input_has_it(tmp_path):
     net = doppio.Net()
     net.Add(["a", "b"], "y")
     add_input_gradients(net, [("y", "a"), ("y", "b")])
-    predictor = load(net, dict.fromkeys("ab", np.zeros((3, 3), np.float32)), tmp_path)
+    predictor = load_for(tmp_path, net, dict.fromkeys("ab", np.zeros((3, 3), np.float32)))
     for a, b in [((1, 3), (2, 1)), ((2, 3), (2, 3)), ((0, 3), (1, 3))]:
         size = np.prod(np.broadcast_shapes(a, b))
         got = predictor.run({"a": np.zeros(a, np.float32), "b": np.zeros(b, np.float32)})

@@ -9,6 +9,7 @@ from doppio.cli.convert import convert
 from doppio.formats.caffe2 import minidb
 from doppio.formats.caffe2.saliency import add_input_gradients
 from doppio.formats.reading import read_bundle
+from tests.bundles import workspace_after
 from tests.corpus import BUNDLES
 
 STEP = 4e-3  # of finite differences; inputs lie further than this from each other and from every kink
@@ -43,7 +44,7 @@ class Case:
                 start = 0.5 if isinstance(given, Positive) else -(ranks.size // 2) * spacing
                 given = np.asarray(start + ranks * spacing + 0.0125 * (slot % 3 + 1), np.float32)
             feed[f"x{slot}"] = given
-        y0 = run(self.net(), feed | {"weights": np.float32(1)}).fetch("y0")
+        y0 = workspace_after(self.net(), feed | {"weights": np.float32(1)}).fetch("y0")
         return feed | {"weights": random.uniform(0.5, 1.5, y0.shape).astype(np.float32)}
 
     def net(self):
@@ -61,21 +62,6 @@ class Case:
         net = self.net()
         add_input_gradients(net, [("y", x) for x in self.variables])
         return net
-
-
-def run(net, feed):
-    workspace = doppio.Workspace()
-    for name, array in feed.items():
-        workspace.feed(name, array)
-    workspace.run(net)
-    return workspace
-
-
-def load(net, feed, folder):
-    """A predictor for inputs of the types and ranks in `feed`."""
-    shapes = {name: array.shape for name, array in feed.items()}
-    doppio.export(folder / "model.minidb", net, {}, list(feed), net.external_outputs, shapes)
-    return doppio.load(folder / "model.minidb")
 
 
 def nudged(feed, name):

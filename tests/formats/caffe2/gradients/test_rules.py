@@ -6,14 +6,15 @@ import pytest
 
 import doppio
 from doppio.formats.caffe2.gradients.rules import RULES
+from tests.bundles import load_for, workspace_after
 from tests.corpus import assert_matches
-from tests.formats.caffe2.gradients.cases import CASES, assert_is_slope, load, nudged, run
+from tests.formats.caffe2.gradients.cases import CASES, assert_is_slope, nudged
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_loaded_gradient_matches_finite_differences(case, tmp_path):
     feed = case.feed()
-    predictor = load(case.saliency_net(), feed, tmp_path)
+    predictor = load_for(tmp_path, case.saliency_net(), feed)
     results = predictor.run(feed)
     for x in case.variables:
         assert results[f"{x}_grad"].shape == feed[x].shape
@@ -24,7 +25,7 @@ def test_a_loaded_gradient_matches_finite_differences(case, tmp_path):
 def test_add_gradients_agrees_in_a_workspace(case):
     feed, net = case.feed(), case.net()
     gradients = net.add_gradients("y")
-    got, want = run(net, feed), run(case.saliency_net(), feed)
+    got, want = workspace_after(net, feed), workspace_after(case.saliency_net(), feed)
     for x in case.variables:
         if isinstance(gradients[x], str):
             dense = got.fetch(gradients[x])
@@ -46,7 +47,7 @@ def test_tied_maxima_each_get_the_whole_gradient():
     net = doppio.Net()
     net.MaxPool("x", "y", kernel=2)
     net.add_gradients("y")
-    assert run(net, {"x": np.float32([[[[1, 1, 0], [0, 1, 1]]]])}).fetch("x_grad").tolist() == [
+    assert workspace_after(net, {"x": np.float32([[[[1, 1, 0], [0, 1, 1]]]])}).fetch("x_grad").tolist() == [
         [[[1, 2, 0], [0, 2, 1]]]
     ]
 
@@ -56,14 +57,14 @@ def test_the_norm_of_zeros_has_a_finite_gradient(op_type):
     net = doppio.Net()
     getattr(net, op_type)("x", "y")
     net.add_gradients("y")
-    assert np.isfinite(run(net, {"x": np.zeros((2, 3), np.float32)}).fetch("x_grad")).all()
+    assert np.isfinite(workspace_after(net, {"x": np.zeros((2, 3), np.float32)}).fetch("x_grad")).all()
 
 
 def test_a_division_in_place_has_the_gradient_of_its_divisor():
     net = doppio.Net()
     net.Div(["a", "b"], "a")
     net.add_gradients("a")
-    workspace = run(net, {"a": np.float32([6]), "b": np.float32([2])})
+    workspace = workspace_after(net, {"a": np.float32([6]), "b": np.float32([2])})
     assert (workspace.fetch("a_grad").item(), workspace.fetch("b_grad").item()) == (0.5, -1.5)
 
 
@@ -71,13 +72,13 @@ def test_a_gradient_passes_through_half_precision():
     net = doppio.Net()
     net.Scale(net.HalfToFloat(net.FloatToHalf("x")), "y", scale=3.0)
     net.add_gradients("y")
-    assert_matches(run(net, {"x": np.float32([1, 2])}).fetch("x_grad"), np.float32([3, 3]))
+    assert_matches(workspace_after(net, {"x": np.float32([1, 2])}).fetch("x_grad"), np.float32([3, 3]))
 
 
 def test_a_training_dropout_mask_scales_the_gradient():
     net = doppio.Net()
     net.DropoutGrad(["dy", "mask"], "dx", ratio=0.75, is_test=0)
-    assert run(net, {"dy": np.float32([1, 1]), "mask": [True, False]}).fetch("dx").tolist() == [4, 0]
+    assert workspace_after(net, {"dy": np.float32([1, 1]), "mask": [True, False]}).fetch("dx").tolist() == [4, 0]
 
 
 @pytest.mark.parametrize(
@@ -95,4 +96,4 @@ def test_a_gradient_of_the_wrong_shape_is_refused(op_type, shapes, args, message
     net, feed = doppio.Net(), {f"x{slot}": np.ones(shape, np.float32) for slot, shape in enumerate(shapes)}
     getattr(net, op_type)(list(feed), 2 if op_type in ("AddGradient", "FCGradient") else 1, **args)
     with pytest.raises(doppio.Error, match=message):
-        run(net, feed)
+        workspace_after(net, feed)

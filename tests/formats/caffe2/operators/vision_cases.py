@@ -160,3 +160,37 @@ def make_case(generator, seed):
     net = doppio.Net(external_outputs=[f"y{slot}" for slot in range(outputs)])
     getattr(net, op_type)(list(feed), net.external_outputs, **args)
     return net, feed
+
+
+def detector(folder):
+    """A small Faster R-CNN on a feature pyramid of two levels, and some inputs. The last has no proposals."""
+    dice, net, parameters = Dice(0), doppio.Net("detector"), {}
+
+    def constant(array):
+        parameters[name := f"p{len(parameters)}"] = array
+        return name
+
+    def layer(add, x, *shape, **args):
+        return add([x, constant(dice.floats(*shape) / np.sqrt(np.float32(shape[1]))), constant(dice.floats(shape[0]))], **args)
+
+    fine = layer(net.Conv, net.PadImage("data", pad=1, mode="reflect"), 8, 3, 4, 4, kernel=4, stride=4)
+    coarse = layer(net.Conv, net.Relu(fine), 8, 8, 1, 1, kernel=1, stride=2)
+    levels = {0.25: net.Sum([fine, net.ResizeNearest(coarse, height_scale=2.0, width_scale=2.0)]), 0.125: coarse}
+    proposals = []
+    for scale, features in levels.items():
+        scores, deltas = (layer(net.Conv, features, filters, 8, 1, 1, kernel=1) for filters in (2, 8))
+        anchors = constant(np.float32([[-1, -2, 1, 2], [-2, -1, 2, 1]]) / scale)
+        inputs = [scores, net.Scale(deltas, scale=0.1), "im_info", anchors]
+        proposals.append(net.GenerateProposals(inputs, 2, spatial_scale=scale, min_size=2.0, post_nms_topN=12))
+    pyramid = {"rpn_max_level": 3, "roi_max_level": 3, "roi_canonical_level": 3, "roi_canonical_scale": 16}
+    rois, *by_level, order = net.CollectAndDistributeFpnRpnProposals(sum(zip(*proposals, strict=True), ()), 4, **pyramid)
+    pooled = [
+        net.RoIAlign([features, regions], spatial_scale=scale, pooled_h=2, pooled_w=2)
+        for (scale, features), regions in zip(levels.items(), by_level, strict=True)
+    ]
+    head = net.BatchPermutation([net.Concat(pooled, 2, axis=0)[0], order])
+    boxes = net.BBoxTransform([rois, layer(net.FC, head, 12, 32), "im_info"], weights=[50.0, 50.0, 25.0, 25.0])
+    outputs = net.BoxWithNMSLimit([net.Softmax(layer(net.FC, head, 3, 32)), boxes], ["scores", "boxes", "classes"])
+    doppio.export(folder / "detector", net, parameters, ["data", "im_info"], outputs)
+    sizes = (32, 48, 1), (56, 24, 1.5), (16, 16, 100)
+    return folder / "detector", [{"data": dice.floats(1, 3, h, w), "im_info": np.float32([[h, w, s]])} for h, w, s in sizes]
