@@ -72,7 +72,7 @@ class CpuRunner(Runner):
         self,
         interface: Interface,
         init_thread: Callable[[], dict[int, Array]],
-        plan_for: Callable[[list[Array]], Plan],
+        plan_for: Callable[[list[Array | None]], Plan],
         first_plan: Plan | None,
         threads: int,
         limit_bytes: int,

@@ -17,6 +17,7 @@ StrPath: TypeAlias = "str | os.PathLike[str]"
 Progress: TypeAlias = Callable[[int, int], None]  # called with the bytes done and in all, of the file being read
 
 HEAD_BYTES = 1 << 16
+ONNX_KIND = "an ONNX model"
 
 # What people mistake for a model, by how the file begins.
 _FOREIGN_KINDS = [
@@ -34,7 +35,7 @@ _FOREIGN_KINDS = [
     (rb".{5}\0\0\0\{\"", "a safetensors file, which holds weights but no net"),
     (rb".{16}\xde\xc0\xef\xbe", "an LMDB database; export the model as minidb"),
     (rb"MANIFEST-\d+\n\Z", "part of a LevelDB database; export the model as minidb"),
-    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model"),
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", ONNX_KIND),
     (rb"(\xef\xbb\xbf)?\s*\{\s*\"", "a JSON file"),
 ]
 

@@ -94,8 +94,8 @@ class Lowerer:
         schema = self.dialect.schemas.get((op.domain, op.type))
         if schema is None:
             raise Unsupported("the operator is not supported")
-        _check_arity(len(op.inputs), schema.inputs, "inputs")
-        _check_arity(len(op.outputs), schema.outputs, "outputs")
+        check_arity(len(op.inputs), schema.inputs, "inputs")
+        check_arity(len(op.outputs), schema.outputs, "outputs")
         current = builder.current()
         enclosing, current.source = current.source, str(op)
         results = schema.lower(operator)
@@ -111,7 +111,7 @@ class Lowerer:
             self.ignored_arguments.update((op.type, name) for name in ignored)
 
 
-def _check_arity(count: int, arity: Arity, what: str) -> None:
+def check_arity(count: int, arity: Arity, what: str) -> None:
     least, most = (arity, arity) if isinstance(arity, int) else arity
     if not least <= count <= most:
         expected = str(least) if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"

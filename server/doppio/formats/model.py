@@ -37,3 +37,5 @@ class Model:
     outputs: list[str]
     placeholder_count: int = 0  # leading operators of `predict_init` that only create blobs and set no default
     opsets: dict[str, int] = field(default_factory=dict)
+    overridable: list[InputDeclaration] = field(default_factory=list)  # parameters that a request may replace
+    declared_outputs: dict[str, InputDeclaration] = field(default_factory=dict)  # only advertised, so not binding

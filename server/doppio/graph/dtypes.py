@@ -57,6 +57,8 @@ float64 = DType("float64", "float", np.float64)
 string = DType("string", "string", np.object_)
 # Weights rounded for an fp16 matrix product. A type of their own keeps them from every other operator.
 packed_float16 = DType("packed_float16", "opaque", [("packed", np.float16)])
+# A list of tensors, which exists only while a net is lowered.
+sequence = DType("sequence", "opaque", [("sequence", np.uint8)])
 
 INDEX_TYPES = (int64, int32)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
-from doppio.primitives.boxes import BoxFormat
+from doppio.primitives.boxes import BoxFormat, Upright
 from doppio.primitives.graph import Type, Value
 from doppio.primitives.indexing import check_lengths
 from doppio.primitives.primitive import INDICES, Primitive, expect, expect_dtype, expect_rank, same_shape
@@ -191,3 +191,37 @@ class SelectDetections(Primitive):
                 scores[pending] *= np.exp(-overlaps * overlaps / soft.sigma)
             pending = pending[scores[pending] >= soft.min_score]
         return np.array(kept, np.int64)
+
+
+@dataclass(frozen=True)
+class SuppressOverlaps(Primitive):
+    """(boxes [N, R, 4], scores [N, K, R], limit, max_overlap, min_score) -> int64 [D, 3]: image, class and box.
+
+    Of each image and class, the best `limit` boxes above `min_score` that overlap no better one too much. The last
+    three operands are 0-d, and `limit` is int64.
+    """
+
+    def infer(self, boxes: Value, scores: Value, *limits: Value) -> Type:
+        _expect_floats(boxes=(boxes, 3), scores=(scores, 3))
+        same_shape(boxes.shape, (scores.shape[0], scores.shape[2], 4), "boxes")
+        return Type(dtypes.int64, (None, 3))
+
+    def compute(self, boxes: Array, scores: Array, limit: Array, max_overlap: Array, min_score: Array) -> Array:
+        expect(bool(0 <= max_overlap <= 1), f"the overlap threshold must be in [0, 1], got {max_overlap}")
+        selected = []
+        for image, kind in np.ndindex(scores.shape[:2]) if limit > 0 else ():
+            candidates = np.flatnonzero(scores[image, kind] > min_score)
+            candidates = candidates[_best_first(scores[image, kind, candidates])]
+            kept = _suppress(_Plain(), boxes[image, candidates], float(max_overlap), int(limit))
+            selected += [(image, kind, box) for box in candidates[kept]]
+        return np.array(selected, np.int64).reshape(-1, 3)
+
+
+@dataclass(frozen=True)
+class _Plain(Upright):
+    """Boxes with no area overlap nothing."""
+
+    inclusive: bool = False
+
+    def overlaps(self, box: Array, others: Array) -> Array:
+        return np.nan_to_num(super().overlaps(box, others))

@@ -122,8 +122,12 @@ class Softmax(Primitive):
     def compute(self, x: Array) -> Array:
         x = widened(x)
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        sums = np.exp(shifted).sum(self.axis, np.float64, keepdims=True)
-        return np.asarray(shifted - np.log(sums) if self.log else np.exp(shifted) / sums)
+        powers, is_peak = np.exp(shifted), shifted == 0
+        if not self.log:
+            return np.asarray(powers / powers.sum(self.axis, np.float64, keepdims=True))
+        # Leaving the peak's 1 out of the sum keeps the digits of a probability near 1.
+        others = (powers - is_peak).sum(self.axis, np.float64, keepdims=True)
+        return np.asarray(shifted - np.log1p(others + (is_peak.sum(self.axis, keepdims=True) - 1)))
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from doppio.graph import dtypes, sizes
-from doppio.graph.dtypes import Array
+from doppio.graph.dtypes import Array, DType
 from doppio.graph.sizes import Size
-from doppio.primitives.elementwise import Binary, Cast, Where
+from doppio.primitives.elementwise import Binary, Cast, Unary, Where
 from doppio.primitives.graph import MAX_RANK, Type, Value
+from doppio.primitives.movement import Concat
 from doppio.primitives.primitive import Primitive
+from doppio.primitives.reductions import Reduce
 
 _FOLLOWED_TYPES = (dtypes.int64, dtypes.int32, dtypes.bool_)
 _MAX_ELEMENTS = 2 * MAX_RANK
@@ -27,19 +29,22 @@ _BINARY: dict[str, Callable[[Size, Size], Size]] = {
     "less_equal": sizes.at_most,
     "less": lambda a, b: sizes.at_most(a + 1, b),
 }
+_LOGICAL: dict[str, Callable[[Size, Size], Size]] = {"and": sizes.minimum, "or": sizes.maximum}
 
 
 def follow(primitive: Primitive, operands: Sequence[Value | None], types: Sequence[Type]) -> Array | None:
     """The result as an array of sizes, if the operands are all sizes and the primitive is simple enough."""
     if len(types) != 1 or not _is_short(types[0]):
         return None
-    arrays = []
-    for operand in operands:
-        array = _as_sizes(operand) if operand is not None and _is_short(operand.type) else None
-        if array is None:
-            return None
-        arrays.append(array)
-    result = _apply(primitive, arrays, operands)
+    short = [operand for operand in operands if operand is not None and _is_short(operand.type)]
+    # What is known of a shape stays known when it is joined to sizes that come from data.
+    enough = (
+        any if isinstance(primitive, Concat) and types[0].dtype is dtypes.int64 and len(types[0].shape) == 1 else all
+    )
+    if len(short) < len(operands) or not enough(map(_holds_sizes, short)):
+        return None
+    arrays = [np.array(value.elements(), dtype=object).reshape(value.known_shape()) for value in short]
+    result = _apply(primitive, arrays, operands, types[0].dtype)
     return None if result is None else np.asarray(result, dtype=object)
 
 
@@ -50,23 +55,32 @@ def _is_short(type: Type) -> bool:
     return -1 not in shape and math.prod(shape) <= _MAX_ELEMENTS
 
 
-def _as_sizes(value: Value) -> Array | None:
-    if value.constant is None and value.followed_elements() is None:
-        return None
-    return np.array(value.elements(), dtype=object).reshape(value.known_shape())
+def _holds_sizes(value: Value) -> bool:
+    return value.constant is not None or value.followed_elements() is not None
 
 
-def _apply(primitive: Primitive, arrays: list[Array], operands: Sequence[Value | None]) -> object:
+def _apply(primitive: Primitive, arrays: list[Array], operands: Sequence[Value | None], dtype: DType) -> object:
     match primitive:
         case Binary(op) if op in _BINARY:
             return np.frompyfunc(_BINARY[op], 2, 1)(*arrays)
         case Binary("divide") if all(sizes.never_negative(size) for array in arrays for size in array.flat):
             divisors_known = all(isinstance(size, int) for size in arrays[1].flat)
             return np.frompyfunc(sizes.floordiv, 2, 1)(*arrays) if divisors_known else None
+        case Binary("mod" | "fmod") if all(sizes.never_negative(size) for array in arrays for size in array.flat):
+            divisors_known = all(isinstance(size, int) and size for size in arrays[1].flat)
+            return arrays[0] % arrays[1] if divisors_known else None
+        case Binary(op) if op in _LOGICAL and dtype is dtypes.bool_:
+            return np.frompyfunc(_LOGICAL[op], 2, 1)(*arrays)
+        case Unary("not") if dtype is dtypes.bool_:
+            return 1 - arrays[0]
+        case Unary("negative"):
+            return -arrays[0]
+        case Reduce("sum" | "product" as op, axes):
+            return (np.sum if op == "sum" else np.prod)(arrays[0], axes, keepdims=True)
         case Where():
             return np.frompyfunc(sizes.choose, 3, 1)(*arrays)
-        case Cast(dtype) if dtype is not dtypes.bool_:
-            return arrays[0]
+        case Cast():
+            return 1 - np.frompyfunc(sizes.equal, 2, 1)(arrays[0], 0) if dtype is dtypes.bool_ else arrays[0]
     moved = range(len(operands))[primitive.moved_operands]
     if not moved:
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from doppio import _native
 from doppio._errors import Error, blaming
 from doppio.formats.files import Progress, StrPath
+from doppio.formats.model import InputDeclaration
 from doppio.formats.reading import read_model
 from doppio.formats.scope import NO_HINT
 from doppio.graph import dtypes, sizes
@@ -65,7 +66,11 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
     if trace.error is not None and not pinned and not any(trace.feeds_to_pin()):
         raise Error(str(trace.error))
     warn_of_ignored_arguments(program.name, trace.lowerer.ignored_arguments)
-    plan = None if trace.error else compile_plan(program, trace, () if pinned else _releasable(program))
+    plan = (
+        None
+        if trace.error
+        else compile_plan(program, trace, () if pinned or program.overridable else _releasable(program))
+    )
     runner = _native.CpuRunner(
         _interface(program),
         program.init_thread,
@@ -85,9 +90,10 @@ def _releasable(program: Program) -> set[Constant]:
 
 
 def _interface(program: Program) -> _native.Interface:
+    optional = {*program.locals, *(each.name for each in program.overridable)}
     rules = [
-        _native.InputRule(each.name, [each.dtype.name] if each.dtype else [], each.pattern, each.name in program.locals)
-        for each in program.inputs
+        _native.InputRule(each.name, [each.dtype.name] if each.dtype else [], each.pattern, each.name in optional)
+        for each in program.inputs + program.overridable
     ]
     return _native.Interface(rules, program.outputs)
 
@@ -102,7 +108,15 @@ def _input_specs(program: Program, trace: Trace) -> tuple[TensorSpec, ...]:
 
 
 def _output_specs(program: Program, plan: Plan | None) -> tuple[TensorSpec, ...]:
-    if plan is None:
-        return tuple(TensorSpec(name, dtypes.float32, (-1,)) for name in program.outputs)
-    named = zip(program.outputs, plan.graph.outputs, strict=False)
-    return tuple(TensorSpec(name, value.dtype, sizes.advertised(value.shape)) for name, value in named)
+    """What the plan shows, and where that is less, what the files say."""
+    specs = []
+    for position, name in enumerate(program.outputs):
+        declared = program.declared_outputs.get(name, InputDeclaration(name))
+        dtype, shape = declared.dtype or dtypes.float32, (-1,) if declared.pattern is None else declared.pattern
+        if plan is not None:
+            value = plan.graph.outputs[position]
+            dtype, found = value.dtype, sizes.advertised(value.shape)
+            stated = shape if len(shape) == len(found) else found
+            shape = tuple(said if size < 0 else size for size, said in zip(found, stated, strict=True))
+        specs.append(TensorSpec(name, dtype, shape))
+    return tuple(specs)

@@ -28,11 +28,13 @@ class Plan:
     dtypes: Mapping[str, tuple[DType, ...]]  # all that each may have
     python_nodes: Collection[Node]
     native: _native.Plan
+    compiled_in: Collection[str] = ()  # the overridable parameters that it takes no value for
 
     def is_meant_for(self, arrays: Mapping[str, Array]) -> bool:
         """Whether compiling for `arrays` would give this plan again. Their sizes may still be wrong."""
-        return all(
-            dtypes.dtype_of(arrays[name]) in self.dtypes[name]
+        return not any(name in arrays for name in self.compiled_in) and all(
+            name in arrays
+            and dtypes.dtype_of(arrays[name]) in self.dtypes[name]
             and arrays[name].ndim == len(feed.shape)
             and feed.has_pins_of(arrays[name])
             for name, feed in self.signature.items()
@@ -50,8 +52,10 @@ def compile_plan(program: Program, trace: Trace, releasable: Collection[Constant
         accepted[name] = dtypes.INDEX_TYPES if value in indices else (feed.dtype,)
         slot = ABSENT if value.constant else assembler.slot(value)
         feeds.append(_native.Feed(numbers[name], slot, list(map(str, accepted[name])), feed.shape, feed.elements))
+    compiled_in = [each.name for each in program.overridable if each.name not in trace.signature]
+    feeds += [_native.Feed(numbers[name], ABSENT, [], (), None) for name in compiled_in]
     native = assembler.plan(feeds, [numbers[name] for name in program.state])
-    return Plan(graph, signature, accepted, assembler.python_nodes, native)
+    return Plan(graph, signature, accepted, assembler.python_nodes, native, compiled_in)
 
 
 def _only_used_as_indices(graph: Graph) -> set[Value]:
@@ -74,8 +78,8 @@ class Plans:
         self._others: deque[Plan] = deque(maxlen=_MAX_OTHER_PLANS)
         self._lock = threading.Lock()
 
-    def native_for(self, fed: list[Array]) -> _native.Plan:
-        arrays = dict(zip(self._program.feeds, fed, strict=True))
+    def native_for(self, fed: list[Array | None]) -> _native.Plan:
+        arrays = {name: array for name, array in zip(self._program.feeds, fed, strict=True) if array is not None}
         plan = self._first
         if plan is None or not plan.is_meant_for(arrays):
             with self._lock:

@@ -31,12 +31,16 @@ class Program:
     outputs: list[str]
     locals: dict[str, Type]  # what each thread holds; one that is also an input is that input's default
     state: list[str]  # the locals that the predict net updates
+    overridable: list[InputDeclaration]  # parameters that a request may replace, which takes a plan of its own
+    declared_outputs: Mapping[str, InputDeclaration]
     pool: ConstantPool = field(default_factory=ConstantPool)
 
     @property
     def feeds(self) -> list[str]:
         """All that a plan may take, in the order that runners number them."""
-        return list(dict.fromkeys([*(declaration.name for declaration in self.inputs), *self.locals]))
+        return list(
+            dict.fromkeys([*(declaration.name for declaration in self.inputs + self.overridable), *self.locals])
+        )
 
     @property
     def parameter_bytes(self) -> int:
@@ -85,6 +89,8 @@ def initialize(model: Model) -> Program:
         model.outputs,
         locals,
         state,
+        model.overridable,
+        model.declared_outputs,
     )
 
 

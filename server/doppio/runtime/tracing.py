@@ -61,6 +61,7 @@ class Trace:
         self.graph = Graph()
         self.error: Error | None = None
         self._program, self._guess, self._feeds = program, guess, set(program.feeds)
+        self._feeds -= {declaration.name for declaration in program.overridable} - signature.keys()
         self._builder = Builder(program.pool)
         scope = Scope(self._find)
         try:
@@ -93,7 +94,8 @@ class Trace:
         with blaming(self._builder.source):
             value = scope.read(name)
             if value.dtype.kind == "opaque" and name in self._program.outputs:
-                raise Unsupported("packed weights are not a tensor")
+                got = "a sequence" if value.dtype is dtypes.sequence else "packed weights"
+                raise Unsupported(f"expected a tensor, got {got}")
         return value
 
     def _feeds_behind(self, values: list[Value]) -> list[str]:

@@ -47,7 +47,7 @@ class CpuRunner : public Runner, PlanSource {
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor* const> fed) const override {
     return with_gil([&] {
       nb::list arrays;
-      for (const Tensor* tensor : fed) arrays.append(to_array(*tensor));
+      for (const Tensor* tensor : fed) arrays.append(tensor->present() ? to_array(*tensor) : nb::none());
       return nb::cast<SharedPlan>(plan_for_(arrays)).pointer;
     });
   }

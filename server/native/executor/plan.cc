@@ -21,6 +21,7 @@ void Block::run_instructions(Frame& frame) const {
 }
 
 bool Feed::accepts(const Tensor& tensor) const {
+  if (dtypes.empty()) return !tensor.present();
   return tensor.present() && std::ranges::find(dtypes, tensor.dtype()) != dtypes.end() && tensor.shape().fits(shape) &&
          (!elements || *elements == std::string_view(tensor.data<char>(), tensor.size_bytes()));
 }

@@ -43,7 +43,7 @@ struct Block {
 struct Feed {
   int index;                            // among the runner's inputs, which the thread-local blobs follow
   int slot;                             // kAbsent if its elements are compiled in
-  std::vector<DType> dtypes;            // any of these
+  std::vector<DType> dtypes;            // any of these; with none, it must be left out
   Shape shape;                          // -1 marks a size that varies
   std::optional<std::string> elements;  // the bytes that it must hold
 

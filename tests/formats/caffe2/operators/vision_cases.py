@@ -171,7 +171,9 @@ def detector(folder):
         return name
 
     def layer(add, x, *shape, **args):
-        return add([x, constant(dice.floats(*shape) / np.sqrt(np.float32(shape[1]))), constant(dice.floats(shape[0]))], **args)
+        return add(
+            [x, constant(dice.floats(*shape) / np.sqrt(np.float32(shape[1]))), constant(dice.floats(shape[0]))], **args
+        )
 
     fine = layer(net.Conv, net.PadImage("data", pad=1, mode="reflect"), 8, 3, 4, 4, kernel=4, stride=4)
     coarse = layer(net.Conv, net.Relu(fine), 8, 8, 1, 1, kernel=1, stride=2)
@@ -183,7 +185,9 @@ def detector(folder):
         inputs = [scores, net.Scale(deltas, scale=0.1), "im_info", anchors]
         proposals.append(net.GenerateProposals(inputs, 2, spatial_scale=scale, min_size=2.0, post_nms_topN=12))
     pyramid = {"rpn_max_level": 3, "roi_max_level": 3, "roi_canonical_level": 3, "roi_canonical_scale": 16}
-    rois, *by_level, order = net.CollectAndDistributeFpnRpnProposals(sum(zip(*proposals, strict=True), ()), 4, **pyramid)
+    rois, *by_level, order = net.CollectAndDistributeFpnRpnProposals(
+        sum(zip(*proposals, strict=True), ()), 4, **pyramid
+    )
     pooled = [
         net.RoIAlign([features, regions], spatial_scale=scale, pooled_h=2, pooled_w=2)
         for (scale, features), regions in zip(levels.items(), by_level, strict=True)
@@ -193,4 +197,6 @@ def detector(folder):
     outputs = net.BoxWithNMSLimit([net.Softmax(layer(net.FC, head, 3, 32)), boxes], ["scores", "boxes", "classes"])
     doppio.export(folder / "detector", net, parameters, ["data", "im_info"], outputs)
     sizes = (32, 48, 1), (56, 24, 1.5), (16, 16, 100)
-    return folder / "detector", [{"data": dice.floats(1, 3, h, w), "im_info": np.float32([[h, w, s]])} for h, w, s in sizes]
+    return folder / "detector", [
+        {"data": dice.floats(1, 3, h, w), "im_info": np.float32([[h, w, s]])} for h, w, s in sizes
+    ]

@@ -1,0 +1,116 @@
+"""Element types and stored tensors, whether their bytes are in the model file or beside it."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from doppio._errors import Error, Unsupported, blaming
+from doppio.formats.files import opened
+from doppio.graph import dtypes
+from doppio.graph.dtypes import Array, DType
+
+_DTYPES: dict[int, DType] = {
+    TensorProto.FLOAT: dtypes.float32,
+    TensorProto.DOUBLE: dtypes.float64,
+    TensorProto.FLOAT16: dtypes.float16,
+    TensorProto.BFLOAT16: dtypes.bfloat16,
+    TensorProto.INT8: dtypes.int8,
+    TensorProto.INT16: dtypes.int16,
+    TensorProto.INT32: dtypes.int32,
+    TensorProto.INT64: dtypes.int64,
+    TensorProto.UINT8: dtypes.uint8,
+    TensorProto.UINT16: dtypes.uint16,
+    TensorProto.UINT32: dtypes.uint32,
+    TensorProto.UINT64: dtypes.uint64,
+    TensorProto.BOOL: dtypes.bool_,
+    TensorProto.STRING: dtypes.string,
+}
+CODES = {dtype: code for code, dtype in _DTYPES.items()}
+# Types that quantised weights come in, each with an ordinary type that holds all its values.
+_WIDENED = {"int4": np.int8, "int2": np.int8, "uint4": np.uint8, "uint2": np.uint8}
+_SMALL_FLOATS = ("float4", "float6", "float8")
+
+
+def _type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(code)).lower() if known else f"number {code}"
+
+
+def dtype_for(code: int) -> DType:
+    if code not in _DTYPES:
+        raise Unsupported(f"element type {_type_name(code)} is not supported")
+    return _DTYPES[code]
+
+
+def to_array(tensor: TensorProto, file: Path | None, *, widen: bool = False) -> Array:
+    """`file` is the model that the tensor came from. To `widen` is to accept types narrower than doppio's own."""
+    name = _type_name(tensor.data_type)
+    wider = np.float32 if name.startswith(_SMALL_FLOATS) else _WIDENED.get(name)
+    if widen and wider:
+        return _decode(tensor, file).astype(wider)
+    if dtype_for(tensor.data_type) is dtypes.bool_:
+        return np.asarray(_decode(tensor, file).view(np.uint8) != 0)
+    return dtypes.as_tensor(_decode(tensor, file))
+
+
+def _decode(tensor: TensorProto, file: Path | None) -> Array:
+    shape = list(tensor.dims)
+    if min(shape, default=0) < 0:
+        raise Error(f"a size cannot be negative, got shape {shape}")
+    try:
+        if tensor.data_type == TensorProto.STRING:
+            return np.array(list(tensor.string_data), object).reshape(shape)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            data = _external_bytes(tensor, file, math.prod(shape) * dtype.itemsize)
+            if tensor.data_type in _DTYPES:
+                return np.frombuffer(data, dtype).reshape(shape)
+            tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError):
+        raise Error(f"the data does not fit {_type_name(tensor.data_type)} {shape}") from None
+
+
+def _external_bytes(tensor: TensorProto, model: Path | None, most: int) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    numbers = [entries.get(key, "0") for key in ("offset", "length")]
+    if not all(isinstance(number, str) and number.isascii() and number.isdigit() for number in numbers):
+        raise Error(f"external data: expected an offset and a length in bytes, got {numbers}")
+    offset, length = map(int, numbers)
+    path = _inside_folder(entries.get("location", ""), model)
+    with blaming("external data"), opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        length = length or min(most, max(size - offset, 0))
+        if offset + length > size:
+            raise Error(f"the file is cut short: it has {size} bytes, and the tensor ends at {offset + length}")
+        file.seek(offset)
+        return file.read(length)
+
+
+def _inside_folder(location: str, model: Path | None) -> Path:
+    if model is None or not isinstance(location, str) or not location or "\0" in location:
+        raise Error(f"external data: expected a file name, got {location!r:.80}")
+    path = model.parent / location
+    target = Path(os.path.realpath(path))
+    # Hugging Face's cache links a model and its data, from the folder that names them, to one folder of blobs.
+    is_linked_alike = model.is_symlink() and target.parent == Path(os.path.realpath(model)).parent
+    stays = target.is_relative_to(os.path.realpath(model.parent)) or is_linked_alike
+    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir or not stays:
+        raise Error(f"external data '{location}' is outside the model's folder")
+    return path
+
+
+def sparse_to_array(tensor: SparseTensorProto, file: Path | None) -> Array:
+    values, indices, shape = to_array(tensor.values, file), to_array(tensor.indices, file), tuple(tensor.dims)
+    try:
+        dense = np.full(shape, b"" if values.dtype == object else 0, values.dtype)
+        dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, shape)] = values
+    except (ValueError, TypeError, IndexError):
+        raise Error(f"the indices and values do not fit shape {list(shape)}") from None
+    return dense
