@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from doppio.formats.caffe2.operators.conventions import LENGTHS, require_below, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
