@@ -18,7 +18,8 @@ def run_script(script, *arguments):
     environment = {**os.environ, "PYTHONPATH": str(SCRIPTS)}
     done = subprocess.run([PYTHON, script, *map(str, arguments)], capture_output=True, text=True, env=environment)
     if done.returncode:
-        raise RuntimeError(f"{script} failed under Caffe2:\n{done.stderr[-3000:]}")
+        lines = [line[:300] for line in done.stderr.splitlines() if not line.startswith("frame #")]
+        raise RuntimeError("\n".join([f"{script} failed under Caffe2:", *lines[-20:]]))
     return done.stdout
 
 

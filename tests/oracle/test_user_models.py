@@ -8,7 +8,7 @@ from doppio.formats.reading import read_model
 from tests.corpus import assert_all_match
 from tests.oracle import real_caffe2
 
-ARCHITECTURES = ["lenet", "scoped_residual", "ranker", "two_towers", "text_classifier"]
+ARCHITECTURES = ["lenet", "scoped_residual", "ranker", "two_towers", "text_classifier", "lstm", "finished_in_place"]
 LAYOUTS = [
     "predictor_bundle",
     "mobile_pair",

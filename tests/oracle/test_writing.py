@@ -36,8 +36,13 @@ def converted(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def packed(tmp_path_factory):
-    return run_converted(tmp_path_factory.mktemp("packed"), half_precision.pack_dense_layers)
+def packed_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("packed")
+
+
+@pytest.fixture(scope="module")
+def packed(packed_folder):
+    return run_converted(packed_folder, half_precision.pack_dense_layers)
 
 
 @pytest.mark.parametrize("name", WITH_CASES)
@@ -53,6 +58,13 @@ def test_a_bundle_packed_to_fp16_gives_nearly_the_recorded_answers(packed, name)
     for got, (_, want) in zip(packed[name], bundle_cases(name), strict=True):
         for blob in (blob for blob in want if want[blob].dtype == np.float32):
             np.testing.assert_allclose(got[blob], want[blob], atol=5e-3 * np.abs(want[blob]).max(initial=1))
+
+
+@pytest.mark.parametrize("name", WITH_CASES)
+def test_doppio_and_caffe2_agree_on_a_bundle_packed_to_fp16(packed, packed_folder, name):
+    predictor = doppio.load(packed_folder / name)
+    for (inputs, _), want in zip(bundle_cases(name), packed[name], strict=True):
+        assert_all_match(predictor.run(inputs), want)
 
 
 def test_caffe2_sees_the_same_table_of_contents_after_writing_back(tmp_path):

@@ -8,6 +8,7 @@ import typer
 
 from doppio._errors import Error
 from doppio.cli import precision
+from doppio.cli.options import InitPath
 from doppio.cli.progress import progress_bar
 from doppio.formats.caffe2 import half_precision, minidb, saliency
 from doppio.formats.caffe2.bundle import Bundle
@@ -18,7 +19,7 @@ from doppio.formats.reading import read_bundle
 def convert(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="A Caffe2 bundle or pair, as a file or a folder.")],
     destination: Annotated[Path, typer.Argument(metavar="DST.minidb", help="The file to write.")],
-    init: Annotated[Path | None, typer.Option(help="The init net of a pair, if it is not beside SRC.")] = None,
+    init: InitPath = None,
     fp16: Annotated[bool, typer.Option("--fp16", help="Pack the weights of FC layers to float16 at load.")] = False,
     gradient: Annotated[
         list[str] | None,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from caffe2.proto import caffe2_pb2
-from caffe2.python import brew, core, model_helper, workspace
+from caffe2.python import brew, core, model_helper, rnn_cell, workspace
 from caffe2.python.predictor import mobile_exporter, predictor_exporter
 from google.protobuf import text_format
 from predictors import run_net
@@ -65,6 +65,21 @@ def text_classifier(model):
     return [{"tokens": RANDOM.randint(20, size=shape).astype(np.int32)} for shape in ((1, 7), (3, 4))], ["logits"]
 
 
+def lstm(model):
+    states = [model.param_init_net.ConstantFill([], name, shape=[4]) for name in ("hidden", "cell")]
+    _, last, _, _ = rnn_cell.LSTM(model, "steps", "lengths", states, 3, 4, "lstm", forward_only=True)
+    brew.fc(model, last, "logits", 4, 2, axis=2)
+    return [{"steps": floats(t, len(n), 3), "lengths": np.int32(n)} for t, n in ((2, [2]), (5, [5, 3]))], ["logits"]
+
+
+def finished_in_place(model):
+    """NHWC, with byte pixels, and a last operator that hides the result from the mobile exporter."""
+    pixels = model.net.Scale(model.net.Cast("image", "pixels", to=core.DataType.FLOAT), "pixels", scale=1 / 255)
+    branches = [brew.conv(model, pixels, f"conv{k}", 3, 2, k, pad=k // 2, order="NHWC") for k in (1, 3)]
+    brew.relu(model, brew.concat(model, branches, "features", order="NHWC"), "features")
+    return [{"image": RANDOM.randint(256, size=(n, 5, 5, 3)).astype(np.uint8)} for n in (1, 2)], ["features"]
+
+
 def _weights(model):
     return sorted({blob for op in model.param_init_net.Proto().op for blob in op.output})
 
@@ -97,7 +112,7 @@ def zoo_pair(folder, model, inputs, outputs):
     predict.external_input[:] = [*inputs, *_weights(model)]
     predict.external_output[:] = outputs
     _write_pair(folder, init, predict, ("init_net.pb", "exec_net.pb"))
-    codes = {"float32": 1, "int32": 6, "int64": 7}
+    codes = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7}
     (folder / "value_info.json").write_text(json.dumps({k: [codes[v.dtype.name], v.shape] for k, v in inputs.items()}))
 
 

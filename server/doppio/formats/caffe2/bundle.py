@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from doppio.formats.caffe2 import value_info
-from doppio.formats.caffe2.dataflow import declare_reads, without_unset, written_blobs
+from doppio.formats.caffe2.dataflow import declare_reads, only_tensors, written_blobs
 from doppio.formats.model import InputDeclaration, Model
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net, Op
@@ -100,7 +100,7 @@ class Bundle:
             predict_init=self.predict_init,
             predict=self.predict,
             inputs=[declared.get(blob, InputDeclaration(blob)) for blob in dict.fromkeys(self.inputs)],
-            outputs=without_unset(self.outputs, self.predict),
+            outputs=only_tensors(self.outputs, self.predict),
             placeholder_count=len(placeholders),
         )
 

@@ -56,14 +56,19 @@ def written_blobs(net: Net) -> set[str]:
     return {access.blob for access in accesses(net) if access.slot is None}
 
 
-def without_unset(outputs: list[str], net: Net) -> list[str]:
-    """Leaves out the masks of Dropout, which exporters declare as outputs although inference never sets them."""
-    is_mask: dict[str, bool] = {}
+def only_tensors(outputs: list[str], net: Net) -> list[str]:
+    """Leaves out what exporters declare as an output merely because nothing reads it, though it holds no tensor."""
+    holds_none: dict[str, bool] = {}
     for op in net.ops:
-        is_test = op.args.get("is_test")
-        masks = op.outputs[1:] if op.type == "Dropout" and isinstance(is_test, int) and is_test else []
-        is_mask |= {blob: blob in masks and is_mask.get(blob, True) for blob in op.outputs}
-    return [blob for blob in dict.fromkeys(outputs) if not is_mask.get(blob)]
+        holds_none |= {blob: blob in _non_tensors(op) for blob in op.outputs}
+    return [blob for blob in dict.fromkeys(outputs) if not holds_none.get(blob)]
+
+
+def _non_tensors(op: Op) -> list[str]:
+    if op.type in ("RecurrentNetwork", "Do", "CreateScope"):
+        return op.outputs[-1:]  # a handle to private workspaces
+    is_test = op.args.get("is_test")
+    return op.outputs[1:] if op.type == "Dropout" and isinstance(is_test, int) and is_test else []  # the unset mask
 
 
 def declare_reads(net: Net) -> None:

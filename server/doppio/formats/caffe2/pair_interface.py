@@ -12,7 +12,7 @@ from itertools import takewhile
 import numpy as np
 
 from doppio._errors import Error
-from doppio.formats.caffe2.dataflow import Access, accesses, free_reads, without_unset, written_blobs
+from doppio.formats.caffe2.dataflow import Access, accesses, free_reads, only_tensors, written_blobs
 from doppio.formats.files import quoted
 from doppio.graph.net import Net, Op
 
@@ -23,6 +23,7 @@ _LAYERS = (
 )
 _BAGS = ("SparseLengths", "SparseSortedSegment", "SparseUnsortedSegment")
 _LOOKUPS = (*_BAGS, "Gather")  # a table first, then data
+_SEQUENCE_LENGTHS = {("LSTMUnit", 5, 3), ("GRUUnit", 4, 2)}  # the operator, its number of inputs, and which one
 # Operators to which a constant zero is a sensible operand.
 _TAKE_ZERO_ANYWHERE = {"Add", "Sub", "EQ", "NE", "LT", "LE", "GT", "GE", "Where", "While", "If", "Do", "Range"}
 _TAKE_ZERO_AFTER_DATA = {"Gather", "BatchGather", "Slice", "Reshape", "Tile", "Max", "Min", "RecurrentNetwork"}
@@ -84,6 +85,8 @@ def _is_weight(reads: list[Access]) -> bool:
 
 
 def _is_data(read: Access) -> bool:
+    if (read.op.type, len(read.op.inputs), read.slot) in _SEQUENCE_LENGTHS:
+        return True
     return read.op.type.startswith(_LAYERS) if read.slot == 0 else read.op.type.startswith(_BAGS)
 
 
@@ -166,7 +169,7 @@ def _inputs_filled_with_data(fills: dict[str, Op], reads: dict[str, list[Access]
 
 
 def find_outputs(predict: Net) -> list[str]:
-    declared = without_unset(predict.external_outputs, predict)
+    declared = only_tensors(predict.external_outputs, predict)
     # The mobile exporter declares the blobs that are never read, which misses a result that is finished in place.
     is_bookkeeping: dict[str, bool] = {}
     for op in predict.ops:
