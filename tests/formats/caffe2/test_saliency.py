@@ -27,11 +27,11 @@ def test_a_converted_bundle_keeps_its_outputs_and_adds_the_slope(name, output, s
 def test_only_the_path_between_the_blobs_is_differentiated():
     net = doppio.Net()
     net.Floor("other", "floor")
-    net.SpatialBN(["x", "s", "b", "m", "v"], "h", is_test=1)
+    net.MatMul(["x", "w"], "h")
     net.Mul(["h", "floor"], "y")
     net.Tanh("y", "later")
     assert add_input_gradients(net, [("y", "x")]) == net.external_outputs == ["x_grad"]
-    assert [op.type for op in net.ops[4:]] == ["ConstantFill", "MulGradient", "ConstantFill", "SpatialBN"]
+    assert [op.type for op in net.ops[4:]] == ["ConstantFill", "MulGradient", "MatMul"]
 
 
 def test_overwritten_blobs_are_saved_and_the_input_is_taken_as_it_came(tmp_path):

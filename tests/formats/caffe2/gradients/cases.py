@@ -144,6 +144,7 @@ CASES = [
     case("AveragePool3D", (1, 2, 3, 4, 3), kernels=[2, 2, 2]),
     case("SpatialBN", IMAGE, (4,), (4,), f32(0, 1, -1, 2), f32(1, 2, 0.5, 3), is_test=1, epsilon=0.1),
     case("SpatialBN", IMAGE, (3,), (3,), f32(0, 1, -1), f32(1, 2, 0.5), is_test=1, **NHWC),
+    case("SpatialBN", (4, 3), (3,), (3,), f32(0, 1, -1), f32(1, 2, 0.5), is_test=1),
     case("AffineChannel", IMAGE, f32(1, 2, -1, 3), f32(0, 1, 2, 3)),
     case("AffineChannel", IMAGE, (3,), (3,), is_learnable=1, **NHWC),
     case("LayerNorm", CUBE, outputs=3, epsilon=0.1),

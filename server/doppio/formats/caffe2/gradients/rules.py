@@ -116,13 +116,16 @@ def _batch_norm(forward: Forward) -> Recipe:
         raise missing_rule(forward.op, "without is_test")
     if forward.needed & {3, 4}:
         raise missing_rule(forward.op, "by its mean or variance")
+    order = forward.args("order")
     yield Step("ConstantFill", "x1", "zeros", _ZERO)
     yield Step("ConstantFill", "x1", "ones", _ONE)
     yield Step("SpatialBN", "x0 ones zeros x3 x4", "normalized")
-    yield Step(
-        "AffineChannelGradient", "dy0 normalized x1", "unused dx1 dx2", forward.args("order") | {"is_learnable": 1}
-    )
-    yield Step("SpatialBN", "dy0 x1 zeros zeros x4", "dx0")
+    yield Step("AffineChannelGradient", "dy0 normalized x1", "unused dx1 dx2", order | {"is_learnable": 1})
+    yield Step("ConstantFill", "x4", "epsilon", {"value": float(forward.number("epsilon", 1e-5))})
+    yield Step("Add", "x4 epsilon", "variance", {})
+    yield Step("Sqrt", "variance", "deviation", {})
+    yield Step("Div", "x1 deviation", "slope", {})
+    yield Step("AffineChannelGradient", "dy0 slope", "dx0", order)
 
 
 @rule("AffineChannel")
