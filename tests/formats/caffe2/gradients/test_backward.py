@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 import doppio
 from doppio.formats.caffe2.messages import net_from_text
+from doppio.formats.caffe2.saliency import add_input_gradients
+from tests.bundles import workspace_after
 from tests.corpus import CAFFE2
 
 RECORDED = {case["name"]: case for case in json.loads((CAFFE2 / "graphs.json").read_text())["add_gradient_operators"]}
@@ -118,3 +121,44 @@ def test_bad_requests_are_explained(ys, message):
     net.Concat(["x", "x"], "joined")
     with pytest.raises(doppio.Error, match=message):
         net.add_gradients(ys)
+
+
+def tangled_net(seed):
+    """Operators on few names, so that blobs are shared, updated in place and replaced."""
+    random, net, blobs = np.random.default_rng(seed), doppio.Net(), ["a", "b"]
+    arities = {"Sum": 2, "Add": 2, "Sub": 2, "Mul": 2, "Tanh": 1, "Sqr": 1, "Negative": 1, "Alias": 1}
+    for op_type in random.choice([*arities, "Sum", "Sum", "Negative"], 8).tolist():
+        inputs = random.choice(blobs, arities[op_type]).tolist()
+        blobs.append(
+            getattr(net, op_type)(inputs, random.choice([inputs[0], blobs[-1], *[f"h{len(blobs)}"] * 3]).item())
+        )
+    net.Sum(["a", "b", *blobs[-2:]], "y")
+    return net
+
+
+def refusal_of(function, *arguments):
+    try:
+        function(*arguments)
+    except doppio.Error as error:
+        return str(error)
+    return None
+
+
+def test_tangled_nets_get_the_right_gradient_or_a_refusal():
+    feed, step, derived = {"a": np.float32([0.3]), "b": np.float32([-0.6])}, np.float32(2**-9), 0
+    for seed in range(100):
+        net = tangled_net(seed)
+        traced = copy.deepcopy(net)
+        above, below = (workspace_after(net, feed | {"a": feed["a"] + each}).fetch("y") for each in (step, -step))
+        slope = pytest.approx((above - below).item() / (2 * step), rel=5e-3, abs=5e-3)
+        if refusal := refusal_of(add_input_gradients, traced, [("y", "a")]):
+            assert ("no gradient flows" in refusal, slope) == (True, 0), seed
+            continue
+        assert workspace_after(traced, feed).fetch("a_grad").item() == slope, seed
+        if refusal := refusal_of(copy.deepcopy(net).add_gradients, "y"):
+            assert "overwrites" in refusal, seed
+            continue
+        gradient = net.add_gradients("y")["a"]
+        assert workspace_after(net, feed).fetch(gradient).item() == slope, seed
+        derived += 1
+    assert derived > 20

@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from doppio._errors import Error
@@ -55,6 +55,7 @@ class BackwardPass:
         self._history = history
         self._needed = None if sources is None else history.computed_from(sources)
         self._terms: defaultdict[Value, list[_Term]] = defaultdict(list)
+        self._split_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
         self._holders = Counter({*history.last, *taken})  # for each name, how many reasons there are not to write it
 
     def run(self, seeds: Mapping[str, Gradient | None]) -> None:
@@ -193,7 +194,7 @@ class BackwardPass:
         return self._claim(f"{value.blob}_grad", further=any(term.own for term in self._terms.get(value, ())))
 
     def _claim(self, name: str, further: bool = False) -> str:
-        splits = (f"_{name}_autosplit_{number}" for number in itertools.count())
+        splits = (f"_{name}_autosplit_{number}" for number in self._split_numbers[name])
         free = next(n for n in itertools.chain([] if further else [name], splits) if not self._holders[n])
         self._holders[free] += 1
         return free
