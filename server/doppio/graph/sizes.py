@@ -63,10 +63,10 @@ class Expression:
         raise TypeError(f"the truth of {self} is not known until a request comes")
 
     def __add__(self, other: Size) -> Size:
-        return _sum([*self.terms, *terms_of(other)])
+        return self if other == 0 else _sum([*self.terms, *terms_of(other)])
 
     def __mul__(self, other: Size) -> Size:
-        return _sum((a * b, x + y) for a, x in self.terms for b, y in terms_of(other))
+        return self if other == 1 else _sum((a * b, x + y) for a, x in self.terms for b, y in terms_of(other))
 
     def __neg__(self) -> Size:
         return self * -1
@@ -99,14 +99,20 @@ def terms_of(size: Size) -> tuple[Term, ...]:
     return ((int(size), ()),) if size else ()
 
 
-def _sum(terms: Iterable[Term]) -> Size:
+def _merge(terms: Iterable[Term]) -> dict[str, Term]:
+    """Adds up the terms that have the same atoms, and drops those that cancel."""
     merged: dict[str, Term] = {}
     for coefficient, atoms in terms:
         if len(atoms) > 1:
             atoms = tuple(sorted(atoms, key=lambda atom: atom.key))
         key = "*".join([atom.key for atom in atoms])
         merged[key] = (coefficient + merged[key][0] if key in merged else coefficient, atoms)
-    keys = sorted([key for key, term in merged.items() if term[0]], reverse=True)
+    return {key: term for key, term in merged.items() if term[0]}
+
+
+def _sum(terms: Iterable[Term]) -> Size:
+    merged = _merge(terms)
+    keys = sorted(merged, reverse=True)
     if not any(keys):
         return merged[""][0] if keys else 0
     spelled = [f"{merged[key][0]}*{key}".removeprefix("1*") if key else str(merged[key][0]) for key in keys]
@@ -140,8 +146,12 @@ def symbols_in(size: Size) -> Iterator[Symbol]:
 
 
 def never_negative(size: Size) -> bool:
+    return _never_negative(terms_of(size))
+
+
+def _never_negative(terms: Iterable[Term]) -> bool:
     least = 0
-    for coefficient, atoms in terms_of(size):
+    for coefficient, atoms in terms:
         if atoms and not (coefficient > 0 and all(map(_atom_never_negative, atoms))):
             return False
         if all(isinstance(atom, Symbol) and atom.positive for atom in atoms):
@@ -176,6 +186,8 @@ def floordiv(dividend: Size, divisor: Size) -> Size:
         return _divide_by_expression(dividend, divisor)
     if isinstance(dividend, int):
         return dividend // divisor
+    if divisor == 1:
+        return dividend
     if divisor < 0:
         return floordiv(-dividend, -divisor)
     whole = _sum((coefficient // divisor, atoms) for coefficient, atoms in dividend.terms)
@@ -219,8 +231,14 @@ def ceildiv(dividend: Size, divisor: Size) -> Size:
     return -floordiv(-dividend, divisor)
 
 
+def _difference(a: Size, b: Size) -> Iterable[Term]:
+    return _merge([*terms_of(a), *((-coefficient, atoms) for coefficient, atoms in terms_of(b))]).values()
+
+
 def _never_below(a: Size, b: Size) -> bool:
-    if never_negative(a - b):
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
+    if _never_negative(_difference(a, b)):
         return True
     greater, lesser = lone_atom(a), lone_atom(b)
     if isinstance(greater, Call) and greater.function == "max" and any(_never_below(x, b) for x in greater.arguments):

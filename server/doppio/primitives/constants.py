@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -108,22 +109,32 @@ class ConstantPool:
             lazy = Constant(recipe)
             if math.prod(shape) > SMALL_ELEMENTS and lazy.depth <= _MAX_RECIPE_DEPTH:
                 return (Value(types[0], constant=lazy),)
-        return compute_now(*recipe)
+        return _compute_values(*recipe, types)
 
 
 def compute_now(primitive: Primitive, operands: Sequence[Value | None]) -> tuple[Value, ...]:
+    return _compute_values(primitive, operands, primitive.result_types(operands))
+
+
+def _compute_values(primitive: Primitive, operands: Sequence[Value | None], types: Sequence[Type]) -> tuple[Value, ...]:
     arrays = [None if operand is None else operand.known_array() for operand in operands]
-    return tuple(map(constant_value, evaluate(primitive, arrays)))
+    return tuple(map(constant_value, _compute(primitive, arrays, types, contiguous=True)))
 
 
 def evaluate(primitive: Primitive, arrays: Sequence[Array | None], *, contiguous: bool = True) -> list[Array]:
     """Runs a primitive's reference, after its type rule has checked the operands."""
     types = primitive.result_types([None if array is None else constant_value(array) for array in arrays])
+    return _compute(primitive, arrays, types, contiguous=contiguous)
+
+
+def _compute(
+    primitive: Primitive, arrays: Sequence[Array | None], types: Sequence[Type], *, contiguous: bool
+) -> list[Array]:
     for dtype, shape in types:
         if any(isinstance(size, int) and size < 0 for size in shape):
             raise InvalidInput(f"a size cannot be negative, got shape {list(shape)}")
         extent_bytes = math.prod(size or 1 for size in shape if isinstance(size, int)) * dtype.numpy.itemsize
-        if extent_bytes > (np.iinfo(np.int64).max if 0 in shape else MEMORY_BYTES):
+        if extent_bytes > (sys.maxsize if 0 in shape else MEMORY_BYTES):
             raise LimitExceeded(f"a {dtype} tensor of shape {sizes.show(shape)} does not fit in memory")
     try:
         with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_RANK = 12  # native shapes are held inline
 # A size whose expression is longer gets a symbol of its own, so that deep nets compile in linear time.
-_MAX_EXPRESSION_CHARACTERS = 400
+_MAX_EXPRESSION_CHARACTERS = 200
 
 _serials = itertools.count()
 
@@ -34,7 +34,7 @@ class Type(NamedTuple):
 class Value(Arithmetic):
     """A tensor in a graph: an input, a constant, or a result of `producer`."""
 
-    __slots__ = ("__weakref__", "constant", "dtype", "producer", "serial", "shape")
+    __slots__ = ("__weakref__", "_followed", "constant", "dtype", "producer", "serial", "shape")
 
     def __init__(self, type: Type, producer: Node | None = None, constant: Constant | None = None) -> None:
         if len(type.shape) > MAX_RANK:
@@ -43,6 +43,7 @@ class Value(Arithmetic):
         self.dtype = type.dtype
         self.producer = producer
         self.constant = constant
+        self._followed: Sequence[Size] | None = None
         self.shape: tuple[Size, ...] = tuple(
             [size if _is_brief(size) else self._symbol(axis) for axis, size in enumerate(type.shape)]  # type: ignore[misc]
         )
@@ -83,7 +84,9 @@ class Value(Arithmetic):
 
     def followed_elements(self) -> Sequence[Size] | None:
         """The elements, if they are a function of other tensors' shapes."""
-        return self.producer.primitive.elements(*self.producer.operands) if self.producer else None
+        if self._followed is None and self.producer is not None:
+            self._followed = self.producer.primitive.elements(*self.producer.operands)
+        return self._followed
 
     def elements(self) -> tuple[Size, ...]:
         """The elements of a short integer tensor, flattened, for use in shape arithmetic."""

@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from doppio._errors import InvalidInput
 from doppio.graph import sizes
 from doppio.graph.dtypes import Array
 from doppio.graph.sizes import Size
@@ -73,12 +74,14 @@ class Window:
         stride, head, span = self.strides[axis], self.pads[axis], self.span(axis)
         if self.padding in ("same_upper", "same_lower"):
             return sizes.ceildiv(size, stride)
-        slack = size + head + self.pads[axis + self.rank] - span
-        fits = not isinstance(slack, int) or slack > (-stride if self.padding == "ceil" else -1)
-        expect(fits, f"a window of {span} does not fit in a padded size of {slack + span}")
+        margin = head + self.pads[axis + self.rank] - span
+        if isinstance(size, int) and size + margin <= (-stride if self.padding == "ceil" else -1):
+            raise InvalidInput(f"a window of {span} does not fit in a padded size of {size + margin + span}")
         if self.padding == "explicit":
-            return sizes.floordiv(slack, stride) + 1
-        count = sizes.ceildiv(slack, stride) + 1
+            return sizes.floordiv(size + (margin + stride), stride)
+        count = sizes.ceildiv(size + margin, stride) + 1
+        if stride + margin <= head:  # then no window can start beyond the input
+            return count
         return count - sizes.at_most(size + head, (count - 1) * stride)
 
     def resolved_pads(self, spatial: Sequence[int]) -> list[tuple[int, int]]:
