@@ -42,6 +42,15 @@ def test_types_and_sizes_are_inferred_from_use():
     ]
 
 
+def test_a_size_is_advertised_only_if_every_branch_needs_it(tmp_path):
+    assert described(doppio.load(BUNDLES / "control_flow").inputs)["data"] == "float32 [-1, 6]"
+    dense, net = doppio.Net(), doppio.Net()
+    dense.FC(["x", "w", "b"], "x")
+    net.If("flag", "x", then_net=dense)
+    predictor = bundles.load(tmp_path, net, ["x", "flag"], ["x"], {"w": floats(2, 3), "b": floats(2)})
+    assert predictor.run({"x": floats(1, 7), "flag": [False]})["x"].shape == (1, 7)
+
+
 def test_a_use_some_operators_later_settles_type_and_rank(tmp_path):
     net = doppio.Net()
     net.Copy("ids", "copied")

@@ -32,6 +32,7 @@ class Builder:
     def __init__(self, pool: ConstantPool | None) -> None:
         self.pool = pool
         self.source = ""  # the operator being lowered
+        self.equalities: list[tuple[Size, Size]] = []  # that a sub-graph needs, should it run
         self._graph = Graph()
         self._emitted: dict[tuple[Primitive, tuple[Value | None, ...]], tuple[Value, ...]] = {}
 
@@ -48,7 +49,7 @@ class Builder:
         """The builder of a sub-graph, which may never run, and so proves nothing about the inputs."""
         inner = self._inner()
         inner.source = self.source
-        with inner.active(), noting_equalities():
+        with inner.active(), noting_equalities() as inner.equalities:
             yield inner
 
     def _inner(self) -> Builder:

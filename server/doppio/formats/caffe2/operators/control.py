@@ -14,7 +14,7 @@ from doppio.formats.scope import Blob, Hint, Scope
 from doppio.graph import dtypes
 from doppio.primitives import builder, control, ops
 from doppio.primitives.graph import Value
-from doppio.primitives.primitive import expect, expect_dtype
+from doppio.primitives.primitive import expect, expect_dtype, same_size
 
 Block = Callable[[Scope], None]
 _MAX_PEELED_ITERATIONS = 2
@@ -56,6 +56,8 @@ def _branch(scope: Scope, condition: Value, then_block: Block, else_block: Block
         with builder.current().nested() as inner:
             sides.append((inner, scope.child()))
             block(sides[-1][1])
+    for got, expected in set.intersection(*(set(inner.equalities) for inner, _ in sides)):
+        same_size(got, expected, "a size that both branches need")
     models = {name: blob.value for _, side in reversed(sides) for name, blob in side.written.items()}
     graphs = [
         inner.finish([slot for name, model in models.items() for slot in _slots(side.find(name), model)])
