@@ -85,6 +85,10 @@ DOPPIO_INLINE Vec max(Vec a, Vec b) {
 #endif
 }
 
+// If either is NaN, so is the result.
+DOPPIO_INLINE Vec minimum(Vec a, Vec b) { return select(b != b, b, min(a, b)); }
+DOPPIO_INLINE Vec maximum(Vec a, Vec b) { return select(b != b, b, max(a, b)); }
+
 // NaN stays NaN.
 DOPPIO_INLINE Vec clamp(Vec v, float low, float high) { return min(max(v, splat(low)), splat(high)); }
 
@@ -234,6 +238,21 @@ DOPPIO_INLINE Vec load(const Half* from, int count = kLanes) {
 DOPPIO_INLINE void store(Half* to, Vec v, int count = kLanes) {
   const VectorOf<uint16_t> halves = narrow(v);
   std::memcpy(to, &halves, count * sizeof(Half));
+}
+
+// The bytes' values, 0 to 255.
+DOPPIO_INLINE Vec load(const uint8_t* from, int count = kLanes) {
+#if DOPPIO_AVX512
+  return convert<float>(IntVec(_mm512_maskz_cvtepu8_epi32(0xffff, _mm_maskz_loadu_epi8((1u << count) - 1, from))));
+#else
+  VectorOf<uint8_t> bytes{};
+  std::memcpy(&bytes, from, count);
+#if DOPPIO_AVX2
+  return convert<float>(IntVec(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(int64_t(bytes)))));
+#else
+  return convert<float>(convert<int32_t>(convert<uint16_t>(bytes)));
+#endif
+#endif
 }
 
 // Calls `fn(i)` for each whole vector in [begin, end), then `fn(i, count)` for what is left. So `fn` can take

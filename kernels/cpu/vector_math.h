@@ -20,6 +20,10 @@ DOPPIO_INLINE Vec polynomial(Vec x, float constant, Higher... higher) {
   }
 }
 
+// To a whole number; ties go to even. From 2^23 up a float has no fraction, so a sum with that loses it.
+DOPPIO_INLINE Vec round(Vec x) { return select(abs(x) < 0x1p23f, copysign(abs(x) + 0x1p23f - 0x1p23f, x), x); }
+DOPPIO_INLINE Vec floor(Vec x) { return select(round(x) > x, round(x) - 1.f, round(x)); }
+
 // For exponents in [-126, 127].
 DOPPIO_INLINE Vec power_of_two(IntVec exponent) { return Vec((UintVec(exponent) + 127) << 23); }
 

@@ -38,6 +38,18 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype in (np.float16, dtypes.bfloat16.numpy) else x
 
 
+def widened_for_sums(x: Array) -> Array:
+    """As `widened`, and integers have 64 bits, so that a mean of narrower ones does not wrap."""
+    return x.astype(np.int64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else widened(x)
+
+
+def mean_of(sums: Array, counts: Array) -> Array:
+    """Integers truncate, and give 0 for a count of 0."""
+    return np.asarray(
+        sums / counts if sums.dtype.kind == "f" else _divide(sums, np.maximum(counts, 1).astype(sums.dtype))
+    )
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), dtype=x.dtype)
 
@@ -61,7 +73,7 @@ def _remainder(function: Callable[..., Any], a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return np.power(a, b)
-    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))  # a fraction truncates to 0
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))  # a fraction truncates to 0
 
 
 _TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")

@@ -14,7 +14,7 @@ import numpy as np
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
 from doppio.graph.sizes import Size
-from doppio.primitives.elementwise import widened
+from doppio.primitives.elementwise import mean_of, widened_for_sums
 from doppio.primitives.graph import Type, Value
 from doppio.primitives.indexing import check_indices, check_lengths
 from doppio.primitives.primitive import (
@@ -86,14 +86,14 @@ class EmbeddingBag(Primitive):
         if indices is not None:
             check_indices(indices, len(table))
             table = table[indices]
-        rows = _dequantize(table, self.bits) if self.bits else widened(table)
+        rows = _dequantize(table, self.bits) if self.bits else widened_for_sums(table)
         if weights is not None:
-            rows = rows * widened(weights)[:, None]
+            rows = rows * widened_for_sums(weights)[:, None]
         pooled = np.zeros((len(lengths), rows.shape[1]), rows.dtype)
         filled = lengths > 0
         starts = (np.cumsum(lengths) - lengths)[filled]
         pooled[filled] = (np.maximum if self.pooling == "max" else np.add).reduceat(rows, starts, axis=0)
-        return pooled / np.maximum(lengths, 1)[:, None] if self.pooling == "mean" else pooled
+        return mean_of(pooled, np.maximum(lengths, 1)[:, None]) if self.pooling == "mean" else pooled
 
 
 @dataclass(frozen=True)

@@ -105,11 +105,11 @@ class Scatter(Primitive):
 
     def compute(self, x: Array, indices: Array, updates: Array) -> Array:
         check_indices(indices, len(x))
-        result = x.copy()
+        result = widened(x).copy()
         if self.combine == "replace":
-            result[indices] = updates
+            result[indices] = widened(updates)
         else:
-            _COMBINERS[self.combine].at(result, indices, updates)
+            _COMBINERS[self.combine].at(result, indices, widened(updates))
         return result
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from doppio.graph import dtypes, sizes
 from doppio.graph.dtypes import Array
 from doppio.graph.sizes import Size
-from doppio.primitives.elementwise import widened
+from doppio.primitives.elementwise import mean_of, widened, widened_for_sums
 from doppio.primitives.graph import Type, Value
 from doppio.primitives.primitive import (
     FLOATS,
@@ -56,19 +56,16 @@ class Reduce(Primitive):
         return Type(x.dtype, _with_size(x, self.axes, 1))
 
     def compute(self, x: Array) -> Array:
-        x = widened(x)
         if self.op in ("max", "min"):
+            x = widened(x)
             function = np.maximum if self.op == "max" else np.minimum
             start = _extremes(x.dtype)[self.op == "min"]
             return np.asarray(function.reduce(x, self.axes, keepdims=True, initial=start))
+        x = widened_for_sums(x)
         exact = np.float64 if x.dtype.kind == "f" else x.dtype
         result = np.asarray((np.prod if self.op == "product" else np.sum)(x, self.axes, exact, keepdims=True))
-        if self.op != "mean":
-            return result
         count = math.prod(x.shape[axis] for axis in self.axes)
-        if x.dtype.kind == "f":
-            return np.asarray(result / count)
-        return np.asarray(np.sign(result) * (np.abs(result.astype(object)) // max(count, 1)))
+        return mean_of(result, np.array(count)) if self.op == "mean" else result
 
 
 @dataclass(frozen=True)

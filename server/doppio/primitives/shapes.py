@@ -13,6 +13,7 @@ from doppio._errors import InvalidInput
 from doppio.graph import dtypes, sizes
 from doppio.graph.dtypes import Array, DType
 from doppio.graph.sizes import Size
+from doppio.primitives.elementwise import widened
 from doppio.primitives.graph import Type, Value
 from doppio.primitives.primitive import NUMBERS, Primitive, common_dtype, expect, expect_dtype, expect_rank
 
@@ -155,5 +156,6 @@ class Range(Primitive):
         return Type(common_dtype(start, step), count.elements())
 
     def compute(self, start: Array, step: Array, count: Array) -> Array:
+        start, step = widened(start), widened(step)
         result: Array = start + np.arange(int(count)).astype(start.dtype) * step
         return result

@@ -50,6 +50,12 @@ Tensor Tensor::reshaped(const Shape& shape) const {
   return Tensor(dtype_, shape, data_, size_bytes_, block_);
 }
 
+Tensor Tensor::part(int64_t first, const Shape& shape) const {
+  const size_t element_bytes = size_of(dtype_);
+  void* data = static_cast<std::byte*>(data_) + first * element_bytes;
+  return Tensor(dtype_, shape, data, shape.elements() * element_bytes, block_);
+}
+
 Tensor Tensor::cloned(Arena& arena) const {
   Arena::Lease block = arena.lease(size_bytes_);
   void* data = std::memcpy(block.data(), data_, size_bytes_);

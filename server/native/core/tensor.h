@@ -43,6 +43,8 @@ class Tensor {
 
   // The same elements under another shape, which must have as many.
   Tensor reshaped(const Shape& shape) const;
+  // A run of the elements, from `first` on, which the caller has checked. Not for strings.
+  Tensor part(int64_t first, const Shape& shape) const;
   // A copy that does not depend on this tensor's memory.
   Tensor cloned(Arena& arena) const;
 
