@@ -1,5 +1,6 @@
 """Arrays to try primitives on."""
 
+import math
 import zlib
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import doppio
 from doppio.graph import dtypes
 from doppio.primitives import primitive
+from doppio.primitives.elementwise import Activation
 from tests.native import run_native, run_reference
 
 FLOATS = [dtype.numpy for dtype in primitive.FLOATS]
@@ -19,6 +21,13 @@ ONE_OF_EACH_SIZE = [np.dtype(name) for name in ("uint8", "float16", "float32", "
 
 # Below, at and above one, two and four vectors of 4, 8 and 16 lanes.
 VECTOR_EDGES = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65]
+
+ACTIVATIONS = [Activation(kind) for kind in ("none", "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "swish")]
+ACTIVATIONS += [Activation("clip", -0.3, 0.7), Activation("clip", 1, -1), Activation("leaky_relu", 0.1)]
+
+
+def around(*edges):
+    return sorted({edge + step for edge in edges for step in (-1, 0, 1)})
 
 
 def generator(*key):
@@ -33,6 +42,15 @@ def sample(shape, dtype=np.float32, seed=0):
         return np.asarray(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     normal = np.asarray(random.standard_normal(shape))
     return np.asarray(normal > 0) if dtype == BOOL else normal.astype(dtype)
+
+
+def normal(*shape):
+    return sample(shape)
+
+
+def weights(*shape):
+    """[outputs, ...], scaled so that a product with normal numbers is normal."""
+    return sample(shape, seed="weights") / np.float32(max(math.prod(shape[1:]), 1) ** 0.5)
 
 
 def awkward(dtype):

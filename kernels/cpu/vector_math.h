@@ -1,7 +1,7 @@
 // Elementary functions of a Vec. Only for *.isa.cc files.
 //
 // NaN gives NaN, and infinite or huge arguments give the function's limit. The errors quoted are the worst seen against
-// double precision over every 251st float above 1e-9 in size and a sample of the rest, with and without FMA.
+// double precision, with and without FMA, over every float from 0.001 to 128 in size and a sample of the rest.
 // Coefficients are minimax fits for relative error.
 #pragma once
 
@@ -45,7 +45,7 @@ DOPPIO_INLINE SplitExp split_exp(Vec x) {
   return {IntVec(UintVec(shifted) - UintVec(rounder)), fma(r * r, tail, r)};
 }
 
-// Relative error 2.5e-7.
+// Relative error 2.7e-7.
 DOPPIO_INLINE Vec exp(Vec x) {
   // Results that round to zero are set rather than computed: underflow is slow, and masked softmax is full of it.
   const Mask vanishes = x < -104.f;
@@ -54,7 +54,7 @@ DOPPIO_INLINE Vec exp(Vec x) {
   return select(vanishes, Vec{}, (fraction + 1.f) * power_of_two(half) * power_of_two(exponent - half));
 }
 
-// Relative error 2.1e-7.
+// Relative error 2.3e-7.
 DOPPIO_INLINE Vec log(Vec x) {
   const Mask subnormal = x < 0x1p-126f;
   const UintVec bits = UintVec(select(subnormal, x * 0x1p23f, x));
@@ -68,7 +68,7 @@ DOPPIO_INLINE Vec log(Vec x) {
   return select(x > 0.f, positive, select(x == 0.f, splat(-__builtin_inff()), splat(__builtin_nanf(""))));
 }
 
-// Relative error 6.4e-7.
+// Relative error 6.7e-7.
 DOPPIO_INLINE Vec tanh(Vec x) {
   const auto [exponent, fraction] = split_exp(min(abs(x), splat(10.f)) * 2.f);
   const Vec scale = power_of_two(exponent);
@@ -76,14 +76,14 @@ DOPPIO_INLINE Vec tanh(Vec x) {
   return copysign(expm1 / (expm1 + 2.f), x);
 }
 
-// Relative error 2.8e-7. Results below 1e-38 become 0.
+// Relative error 3.5e-7. Results below 1e-38 become 0.
 DOPPIO_INLINE Vec sigmoid(Vec x) {
   const auto [exponent, fraction] = split_exp(clamp(-x, -20.f, 87.3f));
   const Vec scale = power_of_two(exponent);
   return select(x < -87.3f, Vec{}, 1.f / fma(scale, fraction, scale + 1.f));
 }
 
-// Relative error 3.9e-7. Never outside [-1, 1].
+// Relative error 4.5e-7. Never outside [-1, 1].
 DOPPIO_INLINE Vec erf(Vec x) {
   const Vec bounded = clamp(x, -4.f, 4.f);
   const Vec square = bounded * bounded;

@@ -8,6 +8,7 @@ from doppio.primitives.elementwise import Activate, Activation, Binary, Cast, Un
 from doppio.primitives.shapes import Range
 from tests.native import assert_matches_reference, run_native
 from tests.samples import (
+    ACTIVATIONS,
     BOOL,
     FLOATS,
     INTEGERS,
@@ -21,8 +22,6 @@ from tests.samples import (
     tolerance,
 )
 
-ACTIVATIONS = [Activation(kind) for kind in ("none", "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "swish")]
-ACTIVATIONS += [Activation("clip", -0.3, 0.7), Activation("clip", 1, -1), Activation("leaky_relu", 0.1)]
 VECTOR_UNARY = ["abs", "negative", "sign", "round", "floor", "ceil", "sqrt", "exp", "log", "erf"]
 TRIGONOMETRY = ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
 COMPARISONS = ["equal", "less", "less_equal"]

@@ -9,8 +9,8 @@ from doppio.graph import dtypes
 from doppio.primitives import ops
 from doppio.primitives.elementwise import Activation
 from doppio.primitives.products import Linear, MatMul
-from tests.kernels.operands import ACTIVATIONS, around, normal, weights
 from tests.native import assert_matches_reference, compile_graph, run_native, trace
+from tests.samples import ACTIVATIONS, around, normal, weights
 
 RELU = Linear(Activation("relu"))
 # A vector, a panel and a one-row tile of each instruction set.

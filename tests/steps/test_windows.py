@@ -12,8 +12,8 @@ from doppio.primitives.constants import ConstantPool
 from doppio.primitives.elementwise import Activation
 from doppio.primitives.graph import Type
 from doppio.primitives.windows import LRN, Conv, ConvTranspose, Pool, Window
-from tests.kernels.operands import ACTIVATIONS, around, normal, weights
 from tests.native import assert_matches_reference, compile_graph, run_native, run_reference
+from tests.samples import ACTIVATIONS, VECTOR_EDGES, normal, weights
 
 RELU = Activation("relu")
 POOLINGS = [("max", False), ("average", False), ("average", True)]
@@ -163,7 +163,7 @@ def test_conv_transpose_refuses_pads_that_leave_nothing():
 
 @pytest.mark.parametrize(("op", "counts_pads"), POOLINGS)
 def test_pool_with_any_window(isa, op, counts_pads):
-    channels = itertools.cycle([1, *around(4, 8, 16, 32, 64)])
+    channels = itertools.cycle(VECTOR_EDGES)
     for window, sizes in random_windows(80):
         assert_matches_reference(Pool(op, window, counts_pads), normal(2, *sizes, next(channels)))
 
@@ -191,6 +191,6 @@ def test_a_ceil_window_may_be_larger_than_the_image_by_less_than_a_stride():
 
 @pytest.mark.parametrize("size", [1, 4, 5, 1000])
 def test_lrn_around_vectors(isa, size):
-    for channels in [0, 1, *around(4, 8, 16), 96]:
+    for channels in [0, *VECTOR_EDGES]:
         assert_matches_reference(LRN(size, 0.3, 0.75, 2.0), normal(2, 3, channels) * 5)
     assert_matches_reference(LRN(size, 1e-4, 0.5, 1.0), normal(2, 30, 30, 20), threads=3)
