@@ -155,7 +155,8 @@ def test_the_contract_agrees_with_tritonclients():
 
     ours = set(fields(SERVICE.file))
     assert len(ours) > 50
-    assert ours <= set(fields(service_pb2.DESCRIPTOR))
+    only_ours = {field[2] for field in ours - set(fields(service_pb2.DESCRIPTOR))}
+    assert only_ours == {"properties", "key", "value"}  # a map in the protocol's model metadata that Triton leaves out
 
 
 @pytest.mark.parametrize(
