@@ -12,11 +12,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from doppio._errors import InvalidInput, Unsupported, blaming
 from doppio.formats.arguments import Arguments
 from doppio.formats.scope import Hint, Scope
+from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import DType
 from doppio.graph.net import Net, Op
 from doppio.primitives import builder
@@ -26,6 +27,7 @@ from doppio.primitives.primitive import expect_dtype, expect_rank
 MANY = sys.maxsize
 Arity: TypeAlias = int | tuple[int, int]  # exactly so many, or the least and the most
 Lowering: TypeAlias = Callable[["Operator"], Value | Sequence[Value | None]]  # None leaves an output unset
+DeviceRule: TypeAlias = Literal["operator", "cpu", "second_input"]  # on whose device the outputs are
 _L = TypeVar("_L", bound=Lowering)
 
 
@@ -34,6 +36,7 @@ class Schema:
     lower: Lowering
     inputs: Arity
     outputs: Arity
+    device: DeviceRule
 
 
 @dataclass(eq=False)
@@ -42,11 +45,13 @@ class Dialect:
     harmless_arguments: Collection[str] = ()  # ignored on any operator without a warning
     schemas: dict[tuple[str, str], Schema] = field(default_factory=dict)  # by domain and type
 
-    def lowers(self, *types: str, inputs: Arity = 1, outputs: Arity = 1, domain: str = "") -> Callable[[_L], _L]:
+    def lowers(
+        self, *types: str, inputs: Arity = 1, outputs: Arity = 1, domain: str = "", device: DeviceRule = "operator"
+    ) -> Callable[[_L], _L]:
         def register(lower: _L) -> _L:
             for type in types:
                 assert (domain, type) not in self.schemas, f"{type} has two lowerings"
-                self.schemas[domain, type] = Schema(lower, inputs, outputs)
+                self.schemas[domain, type] = Schema(lower, inputs, outputs, device)
             return lower
 
         return register
@@ -62,12 +67,18 @@ class Dialect:
 
 
 class Lowerer:
-    """Lowers one net, and the nets nested in it, into the current builder."""
+    """Lowers one net, and the nets nested in it, into the current builder.
 
-    def __init__(self, dialect: Dialect, net: Net, opsets: Mapping[str, int] | None = None) -> None:
+    With `keeps_devices`, nodes record the device options. An operator with none follows the one that it is nested in.
+    """
+
+    def __init__(
+        self, dialect: Dialect, net: Net, opsets: Mapping[str, int] | None = None, *, keeps_devices: bool = False
+    ) -> None:
         self.dialect = dialect
         self.net = net
         self.opsets = opsets or {}
+        self.keeps_devices = keeps_devices
         self.read_blobs = {blob for op in net.walk() for blob in op.inputs}
         self.ignored_arguments: set[tuple[str, str]] = set()  # operator type and argument
         self.lowered_count = 0
@@ -97,9 +108,11 @@ class Lowerer:
         check_arity(len(op.inputs), schema.inputs, "inputs")
         check_arity(len(op.outputs), schema.outputs, "outputs")
         current = builder.current()
-        enclosing, current.source = current.source, str(op)
+        enclosing, current.source = (current.source, current.device), str(op)
+        if self.keeps_devices:
+            current.device = _device_of(operator, schema.device, current.device)
         results = schema.lower(operator)
-        current.source = enclosing
+        current.source, current.device = enclosing
         results = [results] if isinstance(results, Value) else results
         if any(op.outputs[len(results) :]):
             raise Unsupported(f"at most {len(results)} outputs are supported, got {len(op.outputs)}")
@@ -109,6 +122,15 @@ class Lowerer:
         if not op.is_gradient_op:  # which inherits all the arguments of its forward operator
             ignored = set(operator.unconsulted()).difference(self.dialect.harmless_arguments)
             self.ignored_arguments.update((op.type, name) for name in ignored)
+
+
+def _device_of(operator: Operator, rule: DeviceRule, enclosing: Device) -> Device:
+    if rule == "cpu":
+        return CPU
+    if rule == "second_input" and (like := operator.input(1)).constant is None:
+        return like.device
+    option = operator.definition.device_option
+    return enclosing if option is None or option.device_type is None else Device.of(option)
 
 
 def check_arity(count: int, arity: Arity, what: str) -> None:

@@ -34,7 +34,8 @@ def fuse_epilogue(rewriter: Rewriter, primitive: Primitive, operands: Operands) 
         if result and node and isinstance(node.primitive, Linear | Conv) and node.primitive.activation == NO_ACTIVATION:
             x, weights, *_ = node.present_operands()
             product = _Product(node.primitive, x, weights, node.operands[2], node.operands[3])
-            if fused := _absorb(product, result, primitive, next(iter(others), None)):
+            other = next(iter(others), None)
+            if node.device == rewriter.device and (fused := _absorb(product, result, primitive, other)):
                 rewriter.source = node.source  # its checks are the ones that can fail
                 return ops.apply(fused.primitive, fused.x, fused.weights, fused.bias, fused.residual)
     return None

@@ -52,7 +52,7 @@ def _replay(graph: Graph, renamed: dict[Value, Value]) -> list[Value]:
     assert isinstance(rewriter, Rewriter)
     uses = Counter([*graph.outputs, *(operand for node in graph.nodes for operand in node.present_operands())])
     for node in graph.nodes:
-        rewriter.source = node.source
+        rewriter.source, rewriter.device = node.source, node.device
         operands = [operand and renamed.get(operand, operand) for operand in node.operands]
         with blaming(node.source):
             results = _emit_again(node, operands, uses, renamed)

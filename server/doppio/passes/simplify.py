@@ -11,9 +11,9 @@ from doppio.primitives.movement import Copy, Expand, Reshape, Transpose
 from doppio.primitives.primitive import Primitive
 
 
-def drop_idle_moves(_: Rewriter, primitive: Primitive, operands: Operands) -> Value | None:
+def drop_idle_moves(rewriter: Rewriter, primitive: Primitive, operands: Operands) -> Value | None:
     match primitive, operands:
-        case Copy(), [x]:
+        case Copy(), [Value() as x] if x.device == rewriter.device:
             return x
         case Reshape() | Expand(), [Value() as x, Value() as shape] if shape.elements() == x.shape:
             return x

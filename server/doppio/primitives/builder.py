@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import Array, DType
 from doppio.graph.sizes import Size
 from doppio.primitives import size_values
@@ -32,9 +33,10 @@ class Builder:
     def __init__(self, pool: ConstantPool | None) -> None:
         self.pool = pool
         self.source = ""  # the operator being lowered
+        self.device = CPU  # and where it asks to run
         self.equalities: list[tuple[Size, Size]] = []  # that a sub-graph needs, should it run
         self._graph = Graph()
-        self._emitted: dict[tuple[Primitive, tuple[Value | None, ...]], tuple[Value, ...]] = {}
+        self._emitted: dict[tuple[Primitive, tuple[Value | None, ...], Device], tuple[Value, ...]] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:
@@ -48,7 +50,7 @@ class Builder:
     def nested(self) -> Iterator[Builder]:
         """The builder of a sub-graph, which may never run, and so proves nothing about the inputs."""
         inner = self._inner()
-        inner.source = self.source
+        inner.source, inner.device = self.source, self.device
         with inner.active(), noting_equalities() as inner.equalities:
             yield inner
 
@@ -78,14 +80,14 @@ class Builder:
                 return compute_now(primitive, operands)
             if primitive.repeatable and not primitive.subgraphs:
                 return self.pool.derived(primitive, operands)
-        key = primitive, operands
+        key = primitive, operands, self.device
         if key in self._emitted:
             return self._emitted[key]
         types = primitive.result_types(operands)
         followed = size_values.follow(primitive, operands, types)
         if followed is not None:
             return (self.sizes(followed.ravel().tolist(), types[0].dtype, np.shape(followed)),)
-        node = Node(primitive, operands, self.source)
+        node = Node(primitive, operands, self.source, device=self.device)
         node.results = tuple([Value(type, node) for type in types])
         self._graph.nodes.append(node)
         if primitive.repeatable:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from doppio._errors import InvalidInput, Unsupported
 from doppio.graph import sizes
+from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import Array, DType
 from doppio.graph.sizes import Size
 from doppio.primitives.arithmetic import Arithmetic
@@ -62,6 +63,10 @@ class Value(Arithmetic):
     @property
     def type(self) -> Type:
         return Type(self.dtype, self.shape)
+
+    @property
+    def device(self) -> Device:
+        return self.producer.device if self.producer else CPU
 
     def __str__(self) -> str:
         return f"{self.dtype} {sizes.show(self.shape)}"
@@ -137,6 +142,7 @@ class Node:
     operands: tuple[Value | None, ...]  # None for an optional one that is left out
     source: str  # the operator that this came from, for messages
     results: tuple[Value, ...] = ()
+    device: Device = CPU  # what its operator asks for, if the net is lowered with its device options
 
     def present_operands(self) -> list[Value]:
         return [operand for operand in self.operands if operand is not None]

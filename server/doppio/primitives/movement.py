@@ -32,7 +32,7 @@ def _target_shape(shape: Value) -> tuple[Size, ...]:
 
 @dataclass(frozen=True)
 class Copy(Primitive):
-    """(x) -> x. On one device it costs nothing, because nobody writes to a value."""
+    """(x) -> x, on the device of its node. On one device it costs nothing, because nobody writes to a value."""
 
     moved_operands = slice(1)
 
@@ -47,6 +47,7 @@ class Copy(Primitive):
 class Reshape(Primitive):
     """(x, shape) -> the same elements under `shape`, which has no wildcard."""
 
+    size_operands = (1,)
     moved_operands = slice(1)
 
     def infer(self, x: Value, shape: Value) -> Type:
@@ -80,6 +81,7 @@ class Transpose(Primitive):
 class Expand(Primitive):
     """(x, shape) -> x broadcast to exactly `shape`, which may have more axes."""
 
+    size_operands = (1,)
     moved_operands = slice(1)
 
     def infer(self, x: Value, shape: Value) -> Type:
@@ -102,6 +104,7 @@ class Slice(Primitive):
     """
 
     steps: tuple[int, ...]
+    size_operands = (1, 2)
     moved_operands = slice(1)
 
     def infer(self, x: Value, starts: Value, counts: Value) -> Type:
@@ -149,6 +152,7 @@ class Pad(Primitive):
     """
 
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
+    size_operands = (1,)
 
     def infer(self, x: Value, pads: Value, fill: Value | None) -> Type:
         amounts = _target_shape(pads)

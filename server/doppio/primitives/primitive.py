@@ -29,6 +29,7 @@ class Primitive:
     """
 
     index_operands: ClassVar[tuple[int, ...]] = ()  # may be int32 or int64, whichever they were compiled as
+    size_operands: ClassVar[tuple[int, ...]] = ()  # which the CPU reads, wherever the primitive runs
     moved_operands: ClassVar[slice] = slice(0)  # whose elements are only rearranged, so symbolic ones can be followed
 
     # Methods, in which each subclass names its own operands.

@@ -34,9 +34,9 @@ _LOGICAL: dict[str, Callable[[Size, Size], Size]] = {"and": sizes.minimum, "or":
 
 def follow(primitive: Primitive, operands: Sequence[Value | None], types: Sequence[Type]) -> Array | None:
     """The result as an array of sizes, if the operands are all sizes and the primitive is simple enough."""
-    if len(types) != 1 or not _is_short(types[0]):
+    if len(types) != 1 or not could_hold_sizes(types[0]):
         return None
-    short = [operand for operand in operands if operand is not None and _is_short(operand.type)]
+    short = [operand for operand in operands if operand is not None and could_hold_sizes(operand.type)]
     # What is known of a shape stays known when it is joined to sizes that come from data.
     enough = (
         any if isinstance(primitive, Concat) and types[0].dtype is dtypes.int64 and len(types[0].shape) == 1 else all
@@ -48,7 +48,7 @@ def follow(primitive: Primitive, operands: Sequence[Value | None], types: Sequen
     return None if result is None else np.asarray(result, dtype=object)
 
 
-def _is_short(type: Type) -> bool:
+def could_hold_sizes(type: Type) -> bool:
     if type.dtype not in _FOLLOWED_TYPES:
         return False
     shape = sizes.advertised(type.shape)

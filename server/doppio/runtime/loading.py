@@ -13,8 +13,9 @@ from doppio.formats.scope import NO_HINT
 from doppio.graph import dtypes, sizes
 from doppio.graph.dtypes import DType
 from doppio.primitives.constants import Constant
+from doppio.runtime.cpu.plans import CpuPlan, assemble_plan, cpu_runner
 from doppio.runtime.options import Options
-from doppio.runtime.plans import Plan, Plans, compile_plan
+from doppio.runtime.plans import Plan, compile_plan
 from doppio.runtime.program import Program, initialize, warn_of_ignored_arguments
 from doppio.runtime.signatures import guess_feed, infer_signature
 from doppio.runtime.tracing import Trace
@@ -42,7 +43,7 @@ class LoadedModel:
     outputs: tuple[TensorSpec, ...]
     parameter_bytes: int
     runner: _native.Runner
-    plan: Plan | None  # for the advertised inputs; absent if each plan depends on the values of some
+    plan: CpuPlan | None  # for the advertised inputs; absent if each plan depends on the values of some
 
 
 def load_model(
@@ -66,19 +67,9 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
     if trace.error is not None and not pinned and not any(trace.feeds_to_pin()):
         raise Error(str(trace.error))
     warn_of_ignored_arguments(program.name, trace.lowerer.ignored_arguments)
-    plan = (
-        None
-        if trace.error
-        else compile_plan(program, trace, () if pinned or program.overridable else _releasable(program))
-    )
-    runner = _native.CpuRunner(
-        _interface(program),
-        program.init_thread,
-        Plans(program, plan).native_for,
-        plan.native if plan else None,
-        int(options.threads),
-        options.max_run_bytes,
-    )
+    releasable = () if pinned or program.overridable else _releasable(program)
+    plan = None if trace.error else assemble_plan(program, compile_plan(program, trace), releasable)
+    runner = cpu_runner(program, _interface(program), plan, options)
     inputs, outputs = _input_specs(program, trace), _output_specs(program, plan)
     _native.trim_heap()
     return LoadedModel(program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan)

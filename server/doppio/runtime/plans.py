@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from doppio import _native
 from doppio._errors import InvalidInput
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array, DType
 from doppio.passes import optimize
-from doppio.primitives.constants import Constant
-from doppio.primitives.graph import Graph, Node, Value
-from doppio.runtime.cpu.assembly import ABSENT, Assembler
+from doppio.primitives.graph import Graph, Value
 from doppio.runtime.program import Program
 from doppio.runtime.tracing import FeedType, Trace, trace_for
 
@@ -23,12 +21,13 @@ _MAX_OTHER_PLANS = 16
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The optimised graph for one signature. Each back end has a subclass that it can run."""
+
     graph: Graph  # also keeps its constants, and so their packed forms, in the model's pool
-    signature: Mapping[str, FeedType]  # of the feeds that it reads
+    inputs: Mapping[str, Value]  # the feeds that it reads
+    signature: Mapping[str, FeedType]  # of those feeds
     dtypes: Mapping[str, tuple[DType, ...]]  # all that each may have
-    python_nodes: Collection[Node]
-    native: _native.Plan
-    compiled_in: Collection[str] = ()  # the overridable parameters that it takes no value for
+    compiled_in: Collection[str]  # the overridable parameters that it takes no value for
 
     def is_meant_for(self, arrays: Mapping[str, Array]) -> bool:
         """Whether compiling for `arrays` would give this plan again. Their sizes may still be wrong."""
@@ -41,21 +40,16 @@ class Plan:
         )
 
 
-def compile_plan(program: Program, trace: Trace, releasable: Collection[Constant] = ()) -> Plan:
+_P = TypeVar("_P", bound=Plan)
+
+
+def compile_plan(program: Program, trace: Trace) -> Plan:
     graph = optimize(trace.graph, program.pool)
-    assembler = Assembler(graph, releasable)
     indices = _only_used_as_indices(graph)
-    numbers = {name: number for number, name in enumerate(program.feeds)}
-    signature, accepted, feeds = {}, {}, []
-    for name, value in trace.inputs.items():
-        feed = signature[name] = trace.signature[name]
-        accepted[name] = dtypes.INDEX_TYPES if value in indices else (feed.dtype,)
-        slot = ABSENT if value.constant else assembler.slot(value)
-        feeds.append(_native.Feed(numbers[name], slot, list(map(str, accepted[name])), feed.shape, feed.elements))
+    signature = {name: trace.signature[name] for name in trace.inputs}
+    accepted = {name: dtypes.INDEX_TYPES if x in indices else (x.dtype,) for name, x in trace.inputs.items()}
     compiled_in = [each.name for each in program.overridable if each.name not in trace.signature]
-    feeds += [_native.Feed(numbers[name], ABSENT, [], (), None) for name in compiled_in]
-    native = assembler.plan(feeds, [numbers[name] for name in program.state])
-    return Plan(graph, signature, accepted, assembler.python_nodes, native, compiled_in)
+    return Plan(graph, trace.inputs, signature, accepted, compiled_in)
 
 
 def _only_used_as_indices(graph: Graph) -> set[Value]:
@@ -69,16 +63,17 @@ def _only_used_as_indices(graph: Graph) -> set[Value]:
     return as_index - otherwise
 
 
-class Plans:
+class Plans(Generic[_P]):
     """Thread-safe. `first` is absent if no plan can be made before a request comes."""
 
-    def __init__(self, program: Program, first: Plan | None) -> None:
+    def __init__(self, program: Program, first: _P | None, assemble: Callable[[Plan], _P]) -> None:
         self._program = program
         self._first = first
-        self._others: deque[Plan] = deque(maxlen=_MAX_OTHER_PLANS)
+        self._assemble = assemble
+        self._others: deque[_P] = deque(maxlen=_MAX_OTHER_PLANS)
         self._lock = threading.Lock()
 
-    def native_for(self, fed: list[Array | None]) -> _native.Plan:
+    def plan_for(self, fed: Sequence[Array | None]) -> _P:
         arrays = {name: array for name, array in zip(self._program.feeds, fed, strict=True) if array is not None}
         plan = self._first
         if plan is None or not plan.is_meant_for(arrays):
@@ -90,12 +85,12 @@ class Plans:
         for name, feed in plan.signature.items():
             if not feed.fits(arrays[name].shape):
                 raise InvalidInput(f"input '{name}': expected shape {list(feed.shape)}, got {list(arrays[name].shape)}")
-        return plan.native
+        return plan
 
-    def _compile(self, arrays: Mapping[str, Array]) -> Plan:
+    def _compile(self, arrays: Mapping[str, Array]) -> _P:
         trace = trace_for(self._program, arrays)
         if trace.error is None:
-            return compile_plan(self._program, trace)
+            return self._assemble(compile_plan(self._program, trace))
         unusual = self._departures(arrays)
         if not unusual:
             raise trace.error

@@ -10,6 +10,7 @@ from doppio._errors import blaming
 from doppio.formats.lowering import Dialect, Lowerer
 from doppio.formats.model import InputDeclaration, Model
 from doppio.formats.scope import Scope
+from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import Array
 from doppio.graph.net import Net
 from doppio.primitives.builder import Builder
@@ -33,6 +34,7 @@ class Program:
     state: list[str]  # the locals that the predict net updates
     overridable: list[InputDeclaration]  # parameters that a request may replace, which takes a plan of its own
     declared_outputs: Mapping[str, InputDeclaration]
+    keeps_devices: bool = False  # whether the operators' device options decide what goes to the GPU
     pool: ConstantPool = field(default_factory=ConstantPool)
 
     @property
@@ -59,7 +61,7 @@ class Program:
         return {index: scope.read(name).known_array() for index, name in enumerate(self.feeds) if name in self.locals}
 
 
-def initialize(model: Model) -> Program:
+def initialize(model: Model, device: Device = CPU) -> Program:
     """Runs the global init net. Takes the arrays out of `model.parameters`, so that packing them can free them."""
     dialect = dialect_of(model)
     dialect.require_supported([model.global_init, model.predict_init, model.predict])
@@ -91,6 +93,7 @@ def initialize(model: Model) -> Program:
         state,
         model.overridable,
         model.declared_outputs,
+        keeps_devices=device != CPU and any(Device.of(op.device_option) != CPU for op in model.predict.walk()),
     )
 
 

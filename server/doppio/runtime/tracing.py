@@ -57,7 +57,7 @@ class Trace:
     def __init__(self, program: Program, signature: Signature, guess: Guess) -> None:
         self.signature = dict(signature)
         self.inputs: dict[str, Value] = {}  # the feeds that the net reads
-        self.lowerer = Lowerer(program.dialect, program.predict, program.opsets)
+        self.lowerer = Lowerer(program.dialect, program.predict, program.opsets, keeps_devices=program.keeps_devices)
         self.graph = Graph()
         self.error: Error | None = None
         self._program, self._guess, self._feeds = program, guess, set(program.feeds)

@@ -8,6 +8,7 @@ from doppio.formats.caffe2.operators.conventions import LENGTHS, channel_axis, i
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import MANY, Operator
 from doppio.graph import dtypes, sizes
+from doppio.graph.devices import CPU, Device
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value, known
@@ -15,14 +16,19 @@ from doppio.primitives.movement import Copy
 from doppio.primitives.primitive import INDICES, broadcast_shape, expect
 
 
-@lowers("Copy", "CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput")
+@lowers("Copy", "CopyFromCPUInput")
+@lowers("EnsureCPUOutput", device="cpu")
+@lowers("CopyOnDeviceLike", inputs=2, device="second_input")
 def _copy(op: Operator) -> Value:
     expect(op.type != "Copy" or op.definition.inputs != op.definition.outputs, "cannot copy a blob onto itself")
     return ops.apply(Copy(), op.input(0))
 
 
-@lowers("CopyOnDeviceLike", inputs=2)
-def _copy_on_device_like(op: Operator) -> Value:
+@lowers("CopyCPUToGPU")
+@lowers("CopyGPUToCPU", device="cpu")
+def _copy_across(op: Operator) -> Value:
+    option = op.definition.device_option or op.lowerer.net.device_option
+    expect(Device.of(option) != CPU, f"needs a CUDA device option, but has {'another kind' if option else 'none'}")
     return ops.apply(Copy(), op.input(0))
 
 

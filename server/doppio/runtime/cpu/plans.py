@@ -1,0 +1,45 @@
+"""A plan as the native executor runs it, and the runner over such plans."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from doppio import _native
+from doppio.primitives.constants import Constant
+from doppio.primitives.graph import Node
+from doppio.runtime.cpu.assembly import ABSENT, Assembler
+from doppio.runtime.options import Options
+from doppio.runtime.plans import Plan, Plans
+from doppio.runtime.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class CpuPlan(Plan):
+    python_nodes: Collection[Node]
+    native: _native.Plan
+
+
+def assemble_plan(program: Program, plan: Plan, releasable: Collection[Constant] = ()) -> CpuPlan:
+    assembler = Assembler(plan.graph, releasable)
+    numbers = {name: number for number, name in enumerate(program.feeds)}
+    feeds = [_native.Feed(numbers[name], ABSENT, [], (), None) for name in plan.compiled_in]
+    for name, value in plan.inputs.items():
+        feed, slot = plan.signature[name], ABSENT if value.constant else assembler.slot(value)
+        feeds.append(_native.Feed(numbers[name], slot, list(map(str, plan.dtypes[name])), feed.shape, feed.elements))
+    native = assembler.plan(feeds, [numbers[name] for name in program.state])
+    return CpuPlan(**vars(plan), python_nodes=assembler.python_nodes, native=native)
+
+
+def cpu_runner(
+    program: Program, interface: _native.Interface, first: CpuPlan | None, options: Options
+) -> _native.Runner:
+    plans = Plans(program, first, lambda plan: assemble_plan(program, plan))
+    return _native.CpuRunner(
+        interface,
+        program.init_thread,
+        lambda fed: plans.plan_for(fed).native,
+        first.native if first else None,
+        int(options.threads),
+        options.max_run_bytes,
+    )
