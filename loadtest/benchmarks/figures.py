@@ -12,7 +12,7 @@ import numpy.typing as npt
 Tensors: TypeAlias = dict[str, npt.NDArray[Any]]
 T = TypeVar("T")
 
-# Of an output's largest magnitude. Summing in another order costs about 1e-6, and float16 weights about 1e-3.
+# Of an output's largest magnitude. Room for summing in another order, but not for a lower precision.
 _TOLERANCE = 1e-4
 
 

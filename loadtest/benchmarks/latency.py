@@ -8,7 +8,7 @@ from benchmarks import models
 from benchmarks.engines import CAFFE2, DOPPIO, Engine
 from benchmarks.figures import Figure, check_answers, ratios, take_turns
 
-LEVEL = 0.95  # two engines that are bound by the same memory differ by this much from run to run
+LEVEL = 0.95  # where both engines wait for the same memory, noise decides which is ahead
 _TURN_SECS = 0.4
 
 
@@ -41,6 +41,6 @@ def _race(
             secs: dict[str, list[float]] = {DOPPIO: [], CAFFE2: []}
             for engine in take_turns([ours, theirs], rounds):
                 secs[engine.name].append(engine.median_run_secs(_TURN_SECS))
-            detail = ", ".join(f"{name} {1000 * statistics.median(times):.3g} ms" for name, times in secs.items())
+            detail = ", ".join(f"{name} {1000 * statistics.median(times):.3f} ms" for name, times in secs.items())
             speedups = ratios(secs[CAFFE2], secs[DOPPIO])
             yield Figure(f"speed over Caffe2, batch {batch}", speedups, "x", detail, at_least=at_least)
