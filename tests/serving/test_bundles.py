@@ -88,3 +88,14 @@ def test_a_deadline_stops_a_loop_and_frees_its_worker(serve, tmp_path):
         clients.infer("loop", {"x": identity, "forever": np.array(True)}, client_timeout=0.2)
     answer = clients.infer("loop", {"x": identity, "forever": np.array(False)}, client_timeout=PATIENCE_SECS)
     np.testing.assert_array_equal(answer["y"], identity)
+
+
+def test_strings_pass_through_a_python_step(serve, tmp_path):
+    net = doppio.Net()
+    net.Gather(["labels", "ids"], "words")
+    labels = np.array([b"doppio", b"", b"\xff\0"], object)
+    clients = serve(exported(tmp_path / "text.minidb", net, ["ids"], ["words"], labels=labels))
+    assert clients.triton.get_model_metadata("text").outputs[0].datatype == "BYTES"
+    assert clients.infer("text", {"ids": np.int64([2, 1, 0])})["words"].tolist() == [b"\xff\0", b"", b"doppio"]
+    with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*out of range"):
+        clients.infer("text", {"ids": np.int64([3])})

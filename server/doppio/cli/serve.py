@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from doppio._errors import Error
+from doppio.cli.options import InitPath, Threads
 from doppio.cli.progress import progress_bar
 from doppio.examples import DIGITS
 from doppio.runtime import loading
@@ -22,9 +23,9 @@ _MAX_WORKERS = 4096  # more is a slip, and would exhaust the machine before it f
 
 
 def serve(
-    path: Annotated[Path | None, typer.Argument(help="A model, as a file or a folder.", show_default=False)] = None,
+    path: Annotated[Path | None, typer.Argument(metavar="[PATH]", help="A model, as a file or a folder.")] = None,
     example: Annotated[bool, typer.Option("--example", help="Serve the example model, 'digits'.")] = False,
-    init: Annotated[Path | None, typer.Option(help="The init net of a pair, if it is not beside PATH.")] = None,
+    init: InitPath = None,
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all of them.")] = "127.0.0.1",
     grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8001,
     metrics_port: Annotated[int, typer.Option(min=0, max=65535, help="For /metrics; 0 picks a free port.")] = 8002,
@@ -32,7 +33,7 @@ def serve(
         int | None,
         typer.Option(min=1, max=_MAX_WORKERS, help="Requests that can run at once.", show_default="the usable CPUs"),
     ] = None,
-    threads: Annotated[int, typer.Option(help="Threads that one request runs on.")] = 1,
+    threads: Threads = 1,
 ) -> None:
     """Serve a model over gRPC, with the Open Inference Protocol."""
     if example == (path is not None):
