@@ -81,6 +81,10 @@ class Arguments:
     def number(self, name: str, default: Any = _REQUIRED) -> Any:
         return self._get(name, default, "a float", float)
 
+    def string(self, name: str, default: bytes = _REQUIRED) -> bytes:
+        string: bytes = self._get(name, default, "a string")
+        return string
+
     def text(self, name: str, default: str = _REQUIRED, *, among: Collection[str] | None = None) -> str:
         text: str = self._get(name, default, "a string", lambda argument: argument.decode(errors="replace"))
         if among is not None and text not in among:

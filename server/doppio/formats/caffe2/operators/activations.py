@@ -172,3 +172,11 @@ def _float_to_half(op: Operator) -> Value:
 @lowers("HalfToFloat")
 def _half_to_float(op: Operator) -> Value:
     return ops.cast(op.input(0, [dtypes.float16]), dtypes.float32)
+
+
+@lowers("Glu")
+def _glu(op: Operator) -> Value:
+    x = op.input(0, FLOATS)
+    axis = ops.axis_index(op.integer("dim", -1), x.rank)
+    values, gates = ops.split(x, axis, [x.shape[axis] // 2] * 2)
+    return values * ops.activate(gates, "sigmoid")

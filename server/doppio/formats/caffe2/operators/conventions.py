@@ -39,7 +39,9 @@ def from_channels_last(op: Operator, x: Value) -> Value:
 
 def along(vector: Value, x: Value, axis: int, what: str) -> Value:
     """A tensor with an element for each position on that axis of x, shaped to broadcast over x."""
-    count = ops.require_size(x.shape[axis], vector.size, f"size of axis {axis}, given the {what}")
+    count = ops.require_size(
+        x.shape[ops.axis_index(axis, x.rank)], vector.size, f"size of axis {axis}, given the {what}"
+    )
     return ops.reshape(vector, (count, *[1] * (x.rank - 1 - axis)))
 
 
@@ -83,11 +85,14 @@ def offsets_of(lengths: Value) -> Value:
     return ops.apply(CumSum(0), wide) - wide
 
 
+def require_total(total: Size, count: Size) -> None:
+    ops.require(sizes.equal(total, count), "the lengths sum to {}, but there are {} items", total, count)
+
+
 def require_lengths(lengths: Value, count: Size) -> None:
     """Refuses unless the lengths divide `count` rows among them."""
     require_below(lengths, count + 1, "a length")
-    (total,) = ops.reduce("sum", ops.cast(lengths, dtypes.int64)).elements()
-    ops.require(sizes.equal(total, count), "the lengths sum to {}, but there are {} rows", total, count)
+    require_total(ops.reduce("sum", ops.cast(lengths, dtypes.int64)).elements()[0], count)
 
 
 def repeat(x: Value, lengths: Value) -> Value:
@@ -103,3 +108,9 @@ def spans(starts: Value | int, lengths: Value) -> Value:
     """The int64 ranges [start, start + length), one after another."""
     shifts = repeat(starts - offsets_of(lengths), lengths)
     return shifts + ops.arange(shifts.shape[0])
+
+
+def rows_or_filler(x: Value, positions: Value, is_real: Value, filler: float) -> Value:
+    """The rows of x at the positions that are real, and for the others a row of `filler`, or of empty strings."""
+    spare = ops.full((1, *x.shape[1:]), b"" if x.dtype is dtypes.string else filler, x.dtype)
+    return ops.gather(ops.concat([x, spare], 0), ops.where(is_real, positions, ops.scalar(x.shape[0])))

@@ -105,6 +105,11 @@ def _fold(op: Operator) -> Value:
     return functools.reduce(_FOLDS[op.type], same_shaped(op.inputs(NUMBERS)))
 
 
+@lowers("SumRelu", inputs=(1, MANY))
+def _sum_relu(op: Operator) -> Value:
+    return ops.activate(functools.reduce(operator.add, same_shaped(op.inputs(FLOATS))), "relu")
+
+
 @lowers("Mean", inputs=(1, MANY))
 def _mean(op: Operator) -> Value:
     return functools.reduce(operator.add, same_shaped(op.inputs(FLOATS))) * (1 / op.input_count)
@@ -128,7 +133,6 @@ def _mod(op: Operator) -> Value:
 
 
 def _choose_rows(condition: Value, a: Value, b: Value) -> Value:
-    expect(a.rank > 0, "expected at least 1 axis, got none")
     return ops.where(along(condition, a, 0, "condition"), a, b)
 
 

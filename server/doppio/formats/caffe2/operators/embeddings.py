@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Literal
 
-from doppio.formats.caffe2.operators.conventions import LENGTHS, rows_of
+from doppio.formats.caffe2.operators.conventions import LENGTHS, require_lengths, rows_of, spans
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes
+from doppio.graph.dtypes import DType
 from doppio.primitives import ops
 from doppio.primitives.embeddings import Bits, DequantizeRows, EmbeddingBag, QuantizeRows
 from doppio.primitives.graph import Value
 from doppio.primitives.primitive import FLOATS, INDICES, NUMBERS
 
 _FUSED = ("Fused8BitRowwise", "Fused4BitRowwise")
+_JUST_UNDER_HALF = 0.49999997  # added before truncating, it rounds a float32 tie up and nothing else wrongly
 
 
 def _bits(op: Operator) -> Bits | None:
@@ -35,24 +37,33 @@ def _weights(op: Operator) -> Value | None:
     return op.input(1, FLOATS, rank=1) if "Weighted" in op.type else None
 
 
-def pool(op: Operator, table: Value, indices: Value | None, lengths: Value, weights: Value | None) -> Value:
+def _pool(op: Operator, table: Value, indices: Value | None, lengths: Value, weights: Value | None) -> Value:
     """Pools the rows of a table of any rank, as the operator's name says."""
     bags = ops.apply(EmbeddingBag(_pooling(op), _bits(op)), ops.as_matrix(table, 1), indices, lengths, weights)
     return bags if table.rank == 2 else ops.reshape(bags, (bags.shape[0], *table.shape[1:]))
 
 
 @lowers(*(f"SparseLengths{pooling}{rows}" for pooling in ("Sum", "Mean") for rows in ("", *_FUSED)), inputs=3)
-@lowers(*(f"SparseLengthsWeightedSum{rows}" for rows in ("", *_FUSED)), "SparseLengthsWeightedMean", inputs=4)
+@lowers(*(f"SparseLengthsWeightedSum{rows}" for rows in ("", *_FUSED)), "SparseLengthsPositionalWeightedSum", inputs=4)
+@lowers("SparseLengthsMax", inputs=3)
 def _sparse_lengths(op: Operator) -> Value:
     table, weights, last = _table(op), _weights(op), op.input_count - 1
-    return pool(op, table, op.input(last - 1, INDICES, rank=1), op.input(last, LENGTHS, rank=1), weights)
+    indices, lengths = op.input(last - 1, INDICES, rank=1), op.input(last, LENGTHS, rank=1)
+    if weights is not None and "Positional" in op.type:
+        require_lengths(lengths, indices.shape[0])
+        weights = ops.gather(weights, spans(0, lengths))
+    return _pool(op, table, indices, lengths, weights)
 
 
 @lowers("LengthsSum", "LengthsMean", "LengthsMax", inputs=2)
 @lowers("LengthsWeightedSum", inputs=3)
 def _lengths(op: Operator) -> Value:
     table, weights = _table(op), _weights(op)
-    return pool(op, table, None, op.input(op.input_count - 1, LENGTHS, rank=1), weights)
+    return _pool(op, table, None, op.input(op.input_count - 1, LENGTHS, rank=1), weights)
+
+
+def _float_type(op: Operator) -> DType:
+    return dtypes.float16 if "Half" in op.type else dtypes.float32
 
 
 def _by_rows(primitive: QuantizeRows | DequantizeRows, x: Value) -> Value:
@@ -61,10 +72,57 @@ def _by_rows(primitive: QuantizeRows | DequantizeRows, x: Value) -> Value:
 
 
 @lowers(*(f"FloatTo{rows}Quantized" for rows in _FUSED))
+@lowers("HalfFloatToFused8BitRowwiseQuantized", "HalfToFused4BitRowwiseQuantized")
 def _quantize(op: Operator) -> Value:
-    return _by_rows(QuantizeRows(_bits(op) or 8), op.input(0, [dtypes.float32], usual_rank=2))
+    x = op.input(0, [_float_type(op)], usual_rank=2)
+    return _by_rows(QuantizeRows(_bits(op) or 8), ops.cast(x, dtypes.float32))
 
 
 @lowers(*(f"{rows}QuantizedToFloat" for rows in _FUSED))
+@lowers("Fused8BitRowwiseQuantizedToHalfFloat", "Fused4BitRowwiseQuantizedToHalf")
 def _dequantize(op: Operator) -> Value:
-    return _by_rows(DequantizeRows(_bits(op) or 8), op.input(0, [dtypes.uint8], usual_rank=2))
+    table = op.input(0, [dtypes.uint8], usual_rank=2)
+    return ops.cast(_by_rows(DequantizeRows(_bits(op) or 8), table), _float_type(op))
+
+
+@lowers("GatherFused8BitRowwise", inputs=2)
+def _gather_quantized(op: Operator) -> Value:
+    return ops.apply(DequantizeRows(8), ops.gather(_table(op), op.input(1, INDICES, rank=1)))
+
+
+# An older format holds the codes in one tensor, and each row's scale and minimum in another.
+
+
+def _codes_and_ranges(op: Operator) -> tuple[Value, Value]:
+    codes = op.input(0, [dtypes.uint8], usual_rank=2)
+    ranges = op.input(op.input_count - 1, [dtypes.float32], rank=2)
+    return codes, ops.require_shape(ranges, (rows_of(codes), 2), "scales and minimums")
+
+
+def _decode(codes: Value, ranges: Value) -> Value:
+    scale, minimum = ops.split(ranges, 1, [1, 1])
+    return ops.reshape(ops.cast(ops.as_matrix(codes, 1), dtypes.float32) * scale + minimum, codes.shape)
+
+
+@lowers("SparseLengthsSum8BitsRowwise", "SparseLengthsMean8BitsRowwise", inputs=4)
+@lowers("SparseLengthsWeightedSum8BitsRowwise", "SparseLengthsWeightedMean8BitsRowwise", inputs=5)
+def _sparse_lengths_of_codes(op: Operator) -> Value:
+    indices, lengths = op.input(op.input_count - 3, INDICES, rank=1), op.input(op.input_count - 2, LENGTHS, rank=1)
+    rows = _decode(*(ops.gather(table, indices) for table in _codes_and_ranges(op)))
+    return _pool(op, rows, None, lengths, _weights(op))
+
+
+@lowers("Rowwise8BitQuantizedToFloat", inputs=2)
+def _decode_table(op: Operator) -> Value:
+    return _decode(*_codes_and_ranges(op))
+
+
+@lowers("FloatToRowwiseQuantized8Bits", outputs=2)
+def _encode_table(op: Operator) -> list[Value]:
+    x = op.input(0, [dtypes.float32], usual_rank=2)
+    rows = ops.as_matrix(x, 1)
+    minimum = ops.reduce("min", rows, [1], keep=True)
+    spread = ops.reduce("max", rows, [1], keep=True) - minimum
+    scale = ops.where(spread < 1e-10, 1, spread / 255)
+    codes = ops.cast((rows - minimum) * (1 / scale) + _JUST_UNDER_HALF, dtypes.uint8)
+    return [ops.reshape(codes, x.shape), ops.concat([scale, minimum], 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,9 +42,7 @@ def _fill_value(op: Operator) -> Value:
     if op.has_input(1):
         return scalar_input(op, 1, [dtype], usual_rank=1)
     if dtype is dtypes.string:
-        value = op.raw("value") if op.has("value") else b""
-        expect(isinstance(value, bytes), "argument 'value': expected a string")
-        return ops.constant(np.array(value, object))
+        return ops.constant(op.string("value", b""))
     if dtype.kind == "float":
         return ops.constant(op.number("value", 0.0), dtype)
     number = op.integer("value", 0)
@@ -54,6 +53,11 @@ def _fill_value(op: Operator) -> Value:
 @lowers("ConstantFill", inputs=(0, 2))
 def _constant_fill(op: Operator) -> Value:
     return ops.expand(_fill_value(op), shape_to_fill(op))
+
+
+@lowers("Float16ConstantFill", inputs=0)
+def _half_constant_fill(op: Operator) -> Value:
+    return ops.full(shape_to_fill(op), op.number("value", 0.0), dtypes.float16)
 
 
 def _given_values(op: Operator, dtype: DType) -> Value:
@@ -87,6 +91,16 @@ def _given_bytes_fill(op: Operator) -> Value:
 def _range_fill(op: Operator) -> Value:
     shape = shape_to_fill(op)
     return ops.reshape(ops.arange(sizes.product(shape), dtypes.float32), shape)
+
+
+@lowers("SinusoidPositionEncoding")
+def _sinusoid_position_encoding(op: Operator) -> Value:
+    positions, width = ops.cast(op.input(0, INDICES, rank=2), dtypes.float32), op.integer("embedding_size", 100)
+    columns = ops.arange(width, dtypes.float32)
+    rates = ops.binary("power", op.number("alpha", 10_000.0), -columns / width)
+    # Caffe2 reads only the first position of each row.
+    angles = ops.unsqueeze(ops.narrow(positions, 1, 0, 1), 2) * rates + columns % 2 * (math.pi / 2)
+    return ops.expand(ops.unary("sin", angles) * op.number("amplitude", 1.0), (*positions.shape, width))
 
 
 @lowers("Range", inputs=(1, 3))

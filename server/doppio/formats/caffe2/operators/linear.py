@@ -10,7 +10,7 @@ from doppio.graph import dtypes, sizes
 from doppio.primitives import ops
 from doppio.primitives.elementwise import PackFloat16
 from doppio.primitives.graph import Value
-from doppio.primitives.primitive import FLOATS, expect
+from doppio.primitives.primitive import FLOATS, NUMBERS, expect
 
 
 def _matrix(op: Operator, x: Value, argument: str) -> Value:
@@ -113,5 +113,12 @@ def _distance(op: Operator) -> Value:
 @lowers("RowMul", inputs=2)
 def _row_mul(op: Operator) -> Value:
     x, weights = op.input(0, FLOATS, usual_rank=2), op.input(1, FLOATS, usual_rank=1)
-    expect(x.rank > 0, f"expected rows, got shape {sizes.show(x.shape)}")
     return x * along(weights, x, 0, "weights")
+
+
+@lowers("SquareRootDivide", inputs=2)
+def _square_root_divide(op: Operator) -> Value:
+    x, counts = op.input(0, FLOATS, usual_rank=2), op.input(1, NUMBERS, usual_rank=1)
+    ops.require(counts >= 0, "a scale cannot be negative")
+    roots = ops.unary("sqrt", ops.cast(ops.where(counts > 0, counts, 1), x.dtype))
+    return x / along(roots, x, 0, "scales")

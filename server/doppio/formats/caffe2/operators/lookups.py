@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from itertools import pairwise
+
 import numpy as np
 
-from doppio.formats.caffe2.operators.conventions import require_below, scalar_input
+from doppio.formats.caffe2.operators.conventions import LENGTHS, dtype_argument, require_below, rows_of, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
 from doppio.primitives import ops
 from doppio.primitives.graph import Value
-from doppio.primitives.indexing import GatherElements, SearchSorted
+from doppio.primitives.indexing import GatherElements, Nonzero, Scatter, SearchSorted
 from doppio.primitives.primitive import FLOATS, INDICES, expect
 
 
@@ -53,3 +57,57 @@ def _bucketize(op: Operator) -> Value:
     x, boundaries = op.input(0, FLOATS), op.numbers("boundaries", np.empty(0, np.float32))
     expect(bool((boundaries[:-1] <= boundaries[1:]).all()), "argument 'boundaries' must ascend")
     return ops.cast(ops.apply(SearchSorted(), ops.constant(boundaries, x.dtype), x), dtypes.int32)
+
+
+@lowers("BooleanMask", inputs=2, outputs=(1, 2))
+def _boolean_mask(op: Operator) -> list[Value]:
+    x, mask = op.input(0, usual_rank=1), op.input(1, [dtypes.bool_], rank=1)
+    ops.require_size(mask.shape[0], rows_of(x), "size of the mask")
+    positions = ops.apply(Nonzero(), mask)
+    return [ops.gather(x, positions), positions]
+
+
+@lowers("ScatterAssign", inputs=3)
+def _scatter_assign(op: Operator) -> Value:
+    x, indices = op.input(0, usual_rank=2), ops.flatten(op.input(1, INDICES, usual_rank=1))
+    rows = ops.reshape(op.input(2, [x.dtype], usual_rank=x.rank), (*indices.shape, *x.shape[1:]))
+    return ops.apply(Scatter("replace"), x, indices, rows)
+
+
+@lowers("IsMemberOf")
+def _is_member_of(op: Operator) -> Value:
+    dtype = dtype_argument(op, "dtype", dtypes.int32)
+    if dtype is dtypes.string:
+        members = ops.constant(np.array(op.strings("value", list[bytes]()), object))
+        return ops.reduce("max", ops.equal(ops.unsqueeze(op.input(0, [dtype]), -1), members), [-1])
+    x = op.input(0, (dtype, *INDICES, dtypes.bool_) if op.has("dtype") else (*INDICES, dtypes.bool_))
+    x, members = ops.cast(x, dtypes.int64), ops.constant(np.unique(op.integer_array("value")))
+    return ops.apply(SearchSorted(), members, x) < ops.apply(SearchSorted(inclusive=True), members, x)
+
+
+_TRIANGLES = {"upper": operator.gt, "lower": operator.lt, "upperdiag": operator.ge, "lowerdiag": operator.le}
+
+
+@lowers("SequenceMask", inputs=(1, 2))
+def _sequence_mask(op: Operator) -> Value:
+    mode = op.text("mode", among=("sequence", "window", *_TRIANGLES))
+    x = op.input(0, FLOATS, usual_rank=2)
+    axis = ops.axis_index(op.integer("axis", 1), x.rank)
+    start = ops.axis_index(op.integer("batch"), x.rank) + 1 if op.has("batch") else 0
+    end = ops.axis_index(op.integer("repeat_from_axis"), x.rank) if op.has("repeat_from_axis") else x.rank
+    expect(start <= axis <= end, "expected 'batch', 'axis' and 'repeat_from_axis' in that order")
+    expect(end == x.rank or (mode == "sequence" and not start), "'repeat_from_axis' is only for unbatched sequences")
+    batch, rows, width, rest = (sizes.product(x.shape[a:b]) for a, b in pairwise((0, start, axis, end, x.rank)))
+    columns = ops.arange(width)
+    if mode in _TRIANGLES:
+        hidden = _TRIANGLES[mode](columns, ops.unsqueeze(ops.arange(rows), 1))
+    else:
+        marks = ops.reshape(ops.cast(op.input(1, LENGTHS, usual_rank=1), dtypes.int64), (rows, 1))
+        hidden = (
+            columns >= marks if mode == "sequence" else ops.unary("abs", columns - marks) > op.integer("radius", 10)
+        )
+    filler = op.number("fill_val", -math.inf)
+    masked = ops.where(
+        ops.unsqueeze(hidden, 2), 0 if op.flag("grad") else filler, ops.reshape(x, (batch, rows, width, rest))
+    )
+    return ops.reshape(masked, x.shape)

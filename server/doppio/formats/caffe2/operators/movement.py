@@ -13,7 +13,7 @@ from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value, known
 from doppio.primitives.movement import Copy
-from doppio.primitives.primitive import INDICES, broadcast_shape, expect
+from doppio.primitives.primitive import INDICES, NUMBERS, broadcast_shape, expect
 
 
 @lowers("Copy", "CopyFromCPUInput")
@@ -32,9 +32,15 @@ def _copy_across(op: Operator) -> Value:
     return ops.apply(Copy(), op.input(0))
 
 
-@lowers("Alias", "EnsureDense", "StopGradient")
+@lowers("Alias", "AliasWithName", "EnsureDense", "StopGradient")
 def _identity(op: Operator) -> Value:
+    op.ignore("name", "is_backward")
     return op.input(0)
+
+
+@lowers("Free", inputs=(1, MANY), outputs=(1, MANY))
+def _free(op: Operator) -> list[None]:
+    return [None] * op.output_count  # a plan frees each tensor after its last use
 
 
 def _joining_axis(op: Operator) -> tuple[int, bool]:
@@ -45,7 +51,7 @@ def _joining_axis(op: Operator) -> tuple[int, bool]:
     return 3 if is_channels_last(op) else 1, False
 
 
-@lowers("Concat", inputs=(1, MANY), outputs=(1, 2))
+@lowers("Concat", "DepthConcat", inputs=(1, MANY), outputs=(1, 2))
 def _concat(op: Operator) -> list[Value]:
     parts = op.inputs()
     axis, adds_axis = _joining_axis(op)
@@ -54,7 +60,7 @@ def _concat(op: Operator) -> list[Value]:
     return [ops.concat(parts, axis), ops.vector([part.shape[axis] for part in parts], dtypes.int32)]
 
 
-@lowers("Split", inputs=(1, 2), outputs=(1, MANY))
+@lowers("Split", "DepthSplit", inputs=(1, 2), outputs=(1, MANY))
 def _split(op: Operator) -> list[Value]:
     axis, drops_axis = _joining_axis(op)
     x = op.input(0, usual_rank=max(axis + 1, 2))
@@ -69,6 +75,18 @@ def _split(op: Operator) -> list[Value]:
     expect(len(counts) == count, f"expected the sizes of {count} parts, got {len(counts)}")
     if drops_axis:
         return [ops.squeeze(part, axis) for part in ops.split(x, axis, [1] * count)]
+    return ops.split(x, axis, counts)
+
+
+@lowers("SplitByLengths", inputs=2, outputs=(1, MANY))
+def _split_by_lengths(op: Operator) -> list[Value]:
+    axis = _joining_axis(op)[0] if op.has("axis") or op.has("order") else 0
+    x, lengths = op.input(0), op.input(1, LENGTHS, rank=1)
+    grouped = ops.reshape(lengths, (op.output_count, lengths.shape[0] // op.output_count))
+    counts = ops.reduce("sum", ops.cast(grouped, dtypes.int64), [1]).elements()
+    if op.flag("use_scaling_lengths"):
+        scale = x.shape[ops.axis_index(axis, x.rank)] // sizes.maximum(sizes.total(counts), 1)
+        counts = tuple(count * scale for count in counts)
     return ops.split(x, axis, counts)
 
 
@@ -114,6 +132,19 @@ def tiling(op: Operator, x: Value) -> tuple[Size, int]:
 def _tile(op: Operator) -> Value:
     x = op.input(0)
     count, axis = tiling(op, x)
+    return _repeat_whole(x, axis, count)
+
+
+@lowers("NumpyTile", inputs=2)
+def _numpy_tile(op: Operator) -> Value:
+    x = op.input(0)
+    counts = ops.require_shape(op.input(1, INDICES, rank=1), [x.rank], "repeats").elements()
+    for axis, count in enumerate(counts):
+        x = _repeat_whole(x, axis, count)
+    return x
+
+
+def _repeat_whole(x: Value, axis: int, count: Size) -> Value:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     copies = ops.expand(ops.unsqueeze(x, axis), (*before, count, size, *after))
     return ops.reshape(copies, (*before, count * size, *after))
@@ -150,3 +181,22 @@ def _channel_shuffle(op: Operator) -> Value:
     ops.require(sizes.equal(channels % groups, 0), "{} channels do not make {} groups", channels, groups)
     grouped = ops.reshape(x, (*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :]))
     return ops.reshape(ops.move_axis(grouped, axis, axis + 1), x.shape)
+
+
+@lowers("SpaceToBatch", "BatchToSpace")
+def _space_and_batch(op: Operator) -> Value:
+    op.text("order", "NCHW", among=["NCHW"])
+    x, block, pad = op.input(0, NUMBERS, rank=4), op.integer("block_size", 2), op.integer("pad", 0)
+    top, left, bottom, right = (op.integer(f"pad_{side}", pad) for side in "tlbr")
+    expect(block > 0, f"argument 'block_size' must be positive, got {block}")
+    if op.type == "SpaceToBatch":
+        x = ops.pad(x, (0, 0, top, left), (0, 0, bottom, right))
+        batch, channels, height, width = x.shape
+        blocks = ops.reshape(x, (batch, channels, height // block, block, width // block, block))
+        moved = ops.transpose(blocks, (3, 5, 0, 1, 2, 4))
+        return ops.reshape(moved, (block * block * batch, *moved.shape[3:]))
+    batch, channels, height, width = x.shape[0] // (block * block), *x.shape[1:]
+    moved = ops.transpose(ops.reshape(x, (block, block, batch, channels, height, width)), (2, 3, 4, 0, 5, 1))
+    whole = ops.reshape(moved, (batch, channels, height * block, width * block))
+    kept = (batch, channels, height * block - top - bottom, width * block - left - right)
+    return ops.strided_slice(whole, (0, 0, top, left), kept, (1, 1, 1, 1))

@@ -105,3 +105,12 @@ def _normalize_l1(op: Operator) -> Value:
     x = op.input(0, FLOATS)
     norms = ops.reduce("sum", ops.unary("abs", x), [op.integer("axis", -1)], keep=True)
     return x / ops.where(ops.equal(norms, 0), 1, norms)
+
+
+@lowers("RMSNorm", inputs=3, outputs=2)
+def _rms_norm(op: Operator) -> list[Value]:
+    x = op.input(0, FLOATS, usual_rank=2)
+    rows = ops.flatten(x, ops.axis_index(op.integer("axis", 1), x.rank))
+    scale, bias = (along(op.input(index, FLOATS, usual_rank=1), rows, rows.rank - 1, "weights") for index in (1, 2))
+    inverse = 1 / ops.unary("sqrt", ops.reduce("mean", rows * rows, [-1], keep=True) + op.number("eps", 0.0))
+    return [ops.reshape(rows * inverse * scale + bias, x.shape), ops.squeeze(inverse, -1)]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from doppio.formats.caffe2.operators.conventions import LENGTHS, require_below, scalar_input
+from doppio.formats.caffe2.operators.conventions import LENGTHS, along, require_below, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
+from doppio.formats.caffe2.operators.elementwise import line_up
 from doppio.formats.lowering import Operator
 from doppio.graph import sizes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
-from doppio.primitives.graph import Value
+from doppio.primitives.graph import Value, known
 from doppio.primitives.indexing import GatherElements
 from doppio.primitives.primitive import FLOATS, INDICES, NUMBERS, expect
 from doppio.primitives.reductions import ArgReduce, ReduceOp, TopK
@@ -28,7 +27,7 @@ def _axes(op: Operator, x: Value) -> list[int]:
     return sorted({ops.axis_index(axis, x.rank) for axis in op.integers("axes", ()) or range(x.rank)})
 
 
-def _mean_or_zero(x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:
+def mean_or_zero(x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:
     count = sizes.product(x.shape[axis] for axis in axes)
     if sizes.equal(count, 0) == 0:
         return ops.reduce("mean", x, axes, keep=keep)
@@ -44,7 +43,7 @@ def _reduce(op: Operator) -> Value:
 @lowers("ReduceMean")
 def _reduce_mean(op: Operator) -> Value:
     x = op.input(0, FLOATS)
-    return _mean_or_zero(x, _axes(op, x), keep=op.flag("keepdims", True))
+    return mean_or_zero(x, _axes(op, x), keep=op.flag("keepdims", True))
 
 
 @lowers("ReduceL1", "ReduceL2")
@@ -58,8 +57,8 @@ def _reduce_norm(op: Operator) -> Value:
 def _moments(op: Operator) -> list[Value]:
     x = op.input(0, FLOATS)
     axes, keep = _axes(op, x), op.flag("keepdims", True)
-    centred = x - _mean_or_zero(x, axes, keep=True)
-    return [_mean_or_zero(x, axes, keep=keep), _mean_or_zero(centred * centred, axes, keep=keep)]
+    centred = x - mean_or_zero(x, axes, keep=True)
+    return [mean_or_zero(x, axes, keep=keep), mean_or_zero(centred * centred, axes, keep=keep)]
 
 
 @lowers(*(f"Reduce{end}{kind}" for end in ("Front", "Back") for kind in ("Sum", "Mean", "Max")), inputs=(1, 2))
@@ -89,7 +88,7 @@ def _reduce_prefixes(kind: ReduceOp, x: Value, axis: int, lengths: Value) -> Val
 
 
 def _total(op: Operator, terms: Value) -> Value:
-    return _mean_or_zero(terms, range(terms.rank)) if op.flag("average") else ops.reduce("sum", terms)
+    return mean_or_zero(terms, range(terms.rank)) if op.flag("average") else ops.reduce("sum", terms)
 
 
 @lowers("SumElements")
@@ -144,3 +143,24 @@ def _top_k(op: Operator) -> list[Value]:
     missing: list[Size] = [k - found if each == axis else 0 for each in range(x.rank)]
     padded = [ops.pad(each, [0] * x.rank, missing, fill) for each, fill in zip(results, (0, -1, -1), strict=False)]
     return [*padded[:2], *map(ops.flatten, padded[2:])]
+
+
+@lowers("ReduceFrontWeightedSum", inputs=2)
+def _reduce_front_weighted_sum(op: Operator) -> Value:
+    op.ignore("grad_on_weights")
+    op.refuse("num_reduce_dim", unless=[1])
+    x = op.input(0, FLOATS, usual_rank=2)
+    return ops.reduce("sum", x * along(op.input(1, FLOATS, rank=1), x, 0, "weights"), [0])
+
+
+@lowers("ReduceTailSum")
+def _reduce_tail_sum(op: Operator) -> Value:
+    return ops.reduce("sum", ops.as_matrix(op.input(0, FLOATS), 1), [1])
+
+
+@lowers("SumReduceLike", inputs=2)
+def _sum_reduce_like(op: Operator) -> Value:
+    op.ignore("broadcast")
+    x, model = op.inputs(FLOATS)
+    shape = ops.with_rank(line_up(op, x, model), x.rank).shape
+    return ops.reshape(ops.reduce("sum", x, [axis for axis, size in enumerate(shape) if known(size) == 1]), model.shape)

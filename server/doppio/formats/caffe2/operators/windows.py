@@ -84,13 +84,14 @@ def _bias(op: Operator) -> Value | None:
     return op.optional_input(2, FLOATS, rank=1)
 
 
-@lowers(*_in_every_rank("Conv"), inputs=(2, 3))
+@lowers(*_in_every_rank("Conv"), "ConvRelu", inputs=(2, 3))
 def _conv(op: Operator) -> Value:
     op.refuse("global_pooling", unless=[0])
     window = _stated_window(op)
     window, x = _apply_legacy_pad(op, window, _image(op, window))
     weights = to_channels_last(op, op.input(1, FLOATS, rank=x.rank))
-    return from_channels_last(op, ops.apply(Conv(window, op.integer("group", 1)), x, weights, _bias(op), None))
+    y = ops.apply(Conv(window, op.integer("group", 1)), x, weights, _bias(op), None)
+    return from_channels_last(op, ops.activate(y, "relu") if op.type == "ConvRelu" else y)
 
 
 @lowers("ConvTranspose", inputs=(2, 3))

@@ -1,0 +1,53 @@
+"""Primitives on byte strings. They have no native steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from doppio.graph import dtypes
+from doppio.graph.dtypes import Array
+from doppio.primitives.graph import Type, Value
+from doppio.primitives.primitive import NUMBERS, Primitive, expect_dtype, expect_rank
+
+
+def _strings(items: list[bytes], shape: tuple[int, ...]) -> Array:
+    return np.array(items, object).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Substring(Primitive):
+    """(strings) -> string[start:stop] of each, by Python's rules."""
+
+    start: int | None
+    stop: int | None
+
+    def infer(self, strings: Value) -> Type:
+        expect_dtype(strings, [dtypes.string], "input")
+        return strings.type
+
+    def compute(self, strings: Array) -> Array:
+        return _strings([string[self.start : self.stop] for string in strings.flat], strings.shape)
+
+
+@dataclass(frozen=True)
+class JoinRows(Primitive):
+    """(x [N, M]) -> N strings: the elements of each row, with `terminator` after every one.
+
+    Numbers are spelled as a C++ stream spells them, so floats have six significant digits.
+    """
+
+    terminator: bytes
+
+    def infer(self, x: Value) -> Type:
+        expect_dtype(x, (dtypes.string, dtypes.bool_, *NUMBERS), "input")
+        expect_rank(x, 2, "input")
+        return Type(dtypes.string, x.shape[:1])
+
+    def compute(self, x: Array) -> Array:
+        # To a stream, an 8-bit integer is a character.
+        is_character = x.dtype in (np.int8, np.uint8)
+        pattern = b"%c" if is_character else {"O": b"%s", "f": b"%g"}.get(x.dtype.kind, b"%d")
+        rows = (x.view(np.uint8) if is_character else x).tolist()
+        return _strings([b"".join(pattern % item + self.terminator for item in row) for row in rows], x.shape[:1])
