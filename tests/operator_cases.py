@@ -10,6 +10,13 @@ from doppio.formats.caffe2.messages import op_from_bytes
 from doppio.graph.net import Net
 from tests.corpus import CAFFE2, assert_matches
 
+# What ranking models are made of, beyond the corpus.
+RANKING_OPERATORS = {
+    *("BatchBoxCox", "BatchBucketOneHot", "BatchOneHot", "BatchSparseToDense", "GRUUnit", "GatherRanges"),
+    *("GatherRangesToDense", "IndexHash", "LengthsGather", "LengthsTile", "MergeIdLists", "PiecewiseLinearTransform"),
+    *("SparseLengthsPositionalWeightedSum", "SparseLengthsSum8BitsRowwise", "SparseToDenseMask"),
+}
+
 
 @dataclass
 class Case:
@@ -28,12 +35,13 @@ class Case:
         try:
             outputs = run(self)
         except doppio.Error as error:
-            assert self.outputs is None, f"{self}: refused with: {error}"
-        else:
-            assert self.outputs is not None, f"{self}: accepted, but Caffe2 says: {self.error}"
-            assert outputs.keys() == self.outputs.keys(), self
-            for name, array in self.outputs.items():
-                assert_matches(outputs[name], array, f"{self}: {name}")
+            if self.outputs is None:
+                return
+            raise AssertionError(f"{self}: refused with: {error}") from error
+        assert self.outputs is not None, f"{self}: accepted, but Caffe2 says: {self.error}"
+        assert outputs.keys() == self.outputs.keys(), self
+        for name, array in self.outputs.items():
+            assert_matches(outputs[name], array, f"{self}: {name}")
 
     @property
     def output_names(self):
@@ -68,29 +76,29 @@ def run_in_workspace(case):
     return {name: workspace.fetch(name) for name in case.ops[-1].outputs if name in workspace}
 
 
-def load_as_bundle(case, path, *, stored=()):
-    """The inputs in `stored` are parameters. The bundle says nothing about the others."""
-    parameters = {name: case.inputs[name] for name in stored}
+def export(case, path, stored=()):
+    """A bundle whose parameters are the inputs in `stored`. It says nothing about the others."""
     fed = [name for name in case.inputs if name not in stored]
-    doppio.export(path, Net(ops=case.ops), parameters, fed, case.output_names)
-    return doppio.load(path)
+    setup = case.ops[:-1] if stored else []
+    outputs = case.output_names or fed[:1]  # a bundle needs one
+    parameters = {name: case.inputs[name] for name in stored}
+    doppio.export(path, Net(ops=case.ops[len(setup) :]), parameters, fed, outputs, global_init_net=Net(ops=setup))
+    return {name: case.inputs[name] for name in fed}
 
 
-def run_as_bundle(case, path, *, stored=()):
-    fed = {name: array for name, array in case.inputs.items() if name not in stored}
-    return load_as_bundle(case, path, stored=stored).run(fed)
+def weights_of(case):
+    """The inputs that a model would store: a table, or else all but the first."""
+    names = list(case.inputs)
+    weights = names[:1] if case.ops[-1].type.startswith("SparseLengths") else names[1:]
+    return [name for name in weights if name not in case.ops[-1].outputs]
 
 
 def ways_to_run(folder):
-    """Eagerly, with every size symbolic, and as models do it: with one input fed and the weights stored."""
-    path = folder / "case.minidb"
-    return {
-        "workspace": run_in_workspace,
-        "fed": lambda case: run_as_bundle(case, path),
-        "stored": lambda case: run_as_bundle(case, path, stored=_weights(case)),
-    }
+    """Eagerly, as a bundle with every size symbolic, and as a bundle with stored weights."""
 
+    def run_bundle(case, stored=()):
+        fed = export(case, folder / "case.minidb", stored)
+        outputs = doppio.load(folder / "case.minidb").run(fed)
+        return {name: outputs[name] for name in case.output_names}
 
-def _weights(case):
-    names = list(case.inputs)
-    return names[:1] if case.ops[-1].type.startswith("SparseLengths") else names[1:]
+    return {"workspace": run_in_workspace, "fed": run_bundle, "stored": lambda case: run_bundle(case, weights_of(case))}

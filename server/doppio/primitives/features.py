@@ -35,8 +35,8 @@ def _check_total(lengths: Array, count: int, what: str) -> None:
 class HashIds(Primitive):
     """(ids) -> Caffe2's hash of each, in [0, modulo).
 
-    It starts from seed * 0xDEADBEEF and takes hash * 65537 + byte for each signed byte of the id, the lowest first. That
-    wraps in the ids' type, so int32 and int64 give different results.
+    It starts from seed * 0xDEADBEEF and takes hash * 65537 + byte for each signed byte of the id, the lowest first.
+    That wraps in the ids' type, so int32 and int64 give different results.
     """
 
     seed: int
@@ -52,7 +52,7 @@ class HashIds(Primitive):
         hashes = np.full(ids.size, self.seed * 0xDEADBEEF % 2**64, np.uint64).astype(ids.dtype)
         for column in ids.ravel().view(np.int8).reshape(ids.size, ids.itemsize).T:
             hashes = hashes * 65537 + column
-        return (hashes % self.modulo).reshape(ids.shape)
+        return np.reshape(hashes % self.modulo, ids.shape)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ def ask_caffe2(types, seeds):
     cases = {type: [] for type in types}
     for case, answer in zip(drawn, answers, strict=True):
         if answer is not None:
-            case.outputs, case.error = (None, answer) if isinstance(answer, str) else (answer, "")
+            case.outputs, case.error = (
+                (None, answer.split("(Error from")[0]) if isinstance(answer, str) else (answer, "")
+            )
             cases[case.ops[-1].type].append(case)
     return cases

@@ -145,7 +145,7 @@ def _reduce_an_end(d):
     if d.chance():
         return d.op(d.floats(shape), num_reduce_dim=d.maybe(d.int(0, len(shape) - (0 in shape))))
     size, kept = (shape[0], shape[1:]) if "Front" in d.type else (shape[-1], shape[:-1])
-    lengths = d.ints(d.nearly(int(np.prod(kept))), 0, size, np.int32)
+    lengths = d.ints(0 if 0 in kept else d.nearly(int(np.prod(kept))), 0, size, np.int32)
     return d.op(d.floats(shape), lengths if size else None, num_reduce_dim=int(size > 0))
 
 
@@ -172,7 +172,7 @@ def _matrix_max(d):
 @draws("ReduceFrontWeightedSum RowMul SquareRootDivide")
 def _weighted_rows(d):
     shape = d.shape(empty=False)
-    return d.op(d.floats(shape), d.ints([d.nearly(shape[0])], 0, 4, FLOAT))
+    return d.op(d.floats(shape), d.ints(shape[:1], 0, 4, FLOAT))
 
 
 @draws("ArgMax ArgMin")

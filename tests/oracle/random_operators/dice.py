@@ -98,5 +98,7 @@ class Dice:
         net = doppio.Net("case")
         if setup:
             getattr(net, setup)("x1", "x1")
-        getattr(net, self.type)(list(blobs), names, **{key: each for key, each in arguments.items() if each is not None})
+        getattr(net, self.type)(
+            list(blobs), names, **{key: each for key, each in arguments.items() if each is not None}
+        )
         return Case(f"{self.type}/{self.seed}", net.ops, blobs, None)

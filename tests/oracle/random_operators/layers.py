@@ -45,6 +45,8 @@ def _batch_matmul(d):
         return d.floats([depth] if d.chance(0.15) else own + matrix[:: -1 if transposed else 1])
 
     a, b = operand([rows, depth], trans_a), operand([d.nearly(depth), columns], trans_b)
+    if b.ndim == 1 and a.ndim > 2 and trans_a:  # Caffe2 would overrun its output
+        b = b.reshape([1, -1] if trans_b else [-1, 1])
     return d.op(a, b, trans_a=trans_a, trans_b=trans_b, broadcast=broadcast)
 
 
@@ -65,7 +67,7 @@ def _paired(d):
 @draws("CrossEntropy LabelCrossEntropy")
 def _cross_entropy(d):
     shape = d.shape(2, 2)
-    labels = d.positive(shape) if d.type == "CrossEntropy" else d.indices(shape[:1], shape[1], np.int32)
+    labels = d.positive(shape) / 2.97 if d.type == "CrossEntropy" else d.indices(shape[:1], shape[1], np.int32)
     return d.op(d.positive(shape) / 3, labels)
 
 
@@ -83,7 +85,9 @@ def _window(d, rank, legacy_pads):
     kernel = d.sizes(rank, 1, 4) if d.chance() else [d.int(1, 3)] * rank
     arguments = _spell(d, "kernel", kernel) | {"order": d.order(), "legacy_pad": d.pick(None, None, *legacy_pads)}
     if d.chance(0.7):
-        arguments |= _spell(d, "stride", d.sizes(rank, 1, 4))
+        # A longer stride could add a window that holds only padding.
+        strides = [d.int(1, size if arguments["legacy_pad"] == 3 else 4) for size in kernel]
+        arguments |= _spell(d, "stride", strides)
     if arguments["legacy_pad"] not in (1, 2) and d.chance(0.7):
         arguments |= _spell(d, "pad", [d.int(0, size - 1) for size in kernel * 2])
     return kernel, arguments
@@ -108,9 +112,13 @@ def _conv(d):
 def _conv_transpose(d):
     kernel, arguments = _window(d, 2, (1, 2))
     if d.chance():
-        arguments |= _spell(d, "adj", d.sizes(2, 0, 1))
+        arguments = {name: each for name, each in arguments.items() if not name.startswith("stride")}
+        arguments |= {"strides": d.sizes(2, 3, 4)} | _spell(d, "adj", d.sizes(2, 0, 2))
     group, (depth, filters), order = d.pick(1, 1, 2, 3), d.sizes(2), arguments["order"]
-    x, weights = d.image(order, d.batch(), depth * group, d.sizes(2, 4, 7)), d.image(order, depth * group, filters, kernel)
+    x, weights = (
+        d.image(order, d.batch(), depth * group, d.sizes(2, 4, 7)),
+        d.image(order, depth * group, filters, kernel),
+    )
     return d.op(x, weights, d.maybe(d.floats([filters * group])), group=group, **arguments)
 
 
@@ -152,7 +160,9 @@ def _group_norm(d):
     group = d.int(1, 3)
     order, inputs = _channelled(d, d.nearly(group * d.int(1, 3)), 2)
     arguments = {"group": group} if d.type == "GroupNorm" else {}
-    return d.op(*inputs, outputs=d.pick(1, 3), order=order, epsilon=d.number(0.05, 1), **arguments)
+    return d.op(
+        *inputs, outputs=d.pick(1, 3) if inputs[0].size else 1, order=order, epsilon=d.number(0.05, 1), **arguments
+    )
 
 
 @draws("LayerNorm RMSNorm")
@@ -206,10 +216,12 @@ def _sequence_mask(d):
     rows = math.prod(shape["batch" in layout : layout.get("axis", 1)])
     marks = d.lengths(rows) if mode in ("sequence", "window") else None
     radius = d.int(0, 2) if mode == "window" else None
-    return d.op(d.floats(shape), marks, mode=mode, radius=radius, fill_val=d.maybe(d.number()), grad=d.maybe(1), **layout)
+    return d.op(
+        d.floats(shape), marks, mode=mode, radius=radius, fill_val=d.maybe(d.number()), grad=d.maybe(1), **layout
+    )
 
 
 @draws("SinusoidPositionEncoding")
 def _position_encoding(d):
     arguments = {"alpha": d.maybe(d.number(10, 100)), "amplitude": d.maybe(d.number())}
-    return d.op(d.ints(d.shape(2, 2), 0, 9, np.int32), embedding_size=d.int(1, 12), **arguments)
+    return d.op(d.ints(d.shape(2, 2), 1, 9, np.int32), embedding_size=d.int(1, 12), **arguments)

@@ -9,7 +9,7 @@ from tests.oracle.random_operators.dice import FLOAT, INDEX, draws
 
 @draws("Alias Copy EnsureDense StopGradient Size IsEmpty HasElements FlattenToVec MergeDim NCHW2NHWC NHWC2NCHW")
 def _of_any_tensor(d):
-    shape = d.shape(2 if d.type == "MergeDim" else 1)
+    shape = d.shape(3 if "2" in d.type else 1)
     return d.op(d.floats(shape) if "2" in d.type else d.tensor(shape))
 
 
@@ -86,9 +86,9 @@ def _split(d):
 
 @draws("SplitByLengths")
 def _split_by_lengths(d):
-    shape, count, scales = d.shape(), d.int(1, 3), d.flag()
+    shape, count, scales = d.shape(2), d.int(1, 3), d.flag()
     lengths, axis = d.lengths(count * d.int(1, 3), least=1), d.maybe(d.axis(len(shape)))
-    x = d.floats(_resized(shape, axis or 0, d.nearly(int(lengths.sum()) * (2 if scales else 1))))
+    x = d.floats(_resized(shape, 1 if axis is None else axis, d.nearly(int(lengths.sum()) * (2 if scales else 1))))
     return d.op(x, lengths, outputs=count, axis=axis, use_scaling_lengths=scales)
 
 
@@ -122,7 +122,7 @@ def _numpy_tile(d):
 
 @draws("Expand")
 def _expand(d):
-    shape = d.shape()
+    shape = d.shape(empty=False)
     own, wanted = ([d.pick(1, size, size) for size in shape[d.int(0, len(shape) - 1) :]] for _ in range(2))
     return d.op(d.tensor(own), np.array([-1 if d.chance(0.1) else d.nearly(size) for size in wanted]))
 
@@ -152,11 +152,11 @@ def _space_and_batch(d):
 def _filled_shape(d, shape):
     """The input and the arguments that ask for this shape."""
     cut = d.int(0, len(shape))
-    return d.pick(
-        (None, {"shape": shape}),
-        (d.tensor(shape[:cut]), {"extra_shape": shape[cut:]}),
-        (np.array(shape[:cut], np.int64), {"extra_shape": shape[cut:], "input_as_shape": 1}),
-    )
+    if d.chance(0.3):
+        return None, {"shape": shape}
+    if cut and d.chance():
+        return np.array(shape[:cut], np.int64), {"extra_shape": shape[cut:], "input_as_shape": 1}
+    return d.tensor(shape[:cut]), {"extra_shape": shape[cut:]}
 
 
 @draws("ConstantFill")

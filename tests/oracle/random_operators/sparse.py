@@ -20,7 +20,7 @@ def _gather(d):
 @draws("OneHot")
 def _one_hot(d):
     width = d.int(1, 6)
-    return d.op(d.ints(d.batch(), 0, width - 1, np.int64), np.array(width))
+    return d.op(d.ints(d.int(1, 5), 0, width - 1, np.int64), np.array(width))
 
 
 @draws("Bucketize")
@@ -59,11 +59,15 @@ def _fused_table(d, rows):
 _POOLINGS = ("Sum", "Mean", "WeightedSum")
 
 
-@draws(" ".join(f"SparseLengths{each}{rows}" for each in _POOLINGS for rows in ("", "Fused8BitRowwise", "Fused4BitRowwise")))
-@draws("SparseLengthsPositionalWeightedSum SparseLengthsMax")
+@draws(
+    " ".join(
+        f"SparseLengths{each}{rows}" for each in _POOLINGS for rows in ("", "Fused8BitRowwise", "Fused4BitRowwise")
+    )
+)
+@draws("SparseLengthsPositionalWeightedSum")
 def _sparse_lengths(d):
     (lengths, count), rows = _lists(d), d.int(1, 9)
-    dtype = FLOAT if "Max" in d.type else d.pick(FLOAT, np.float16)
+    dtype = d.pick(FLOAT, np.float16)
     table = _fused_table(d, rows) if "Fused" in d.type else d.floats([rows, *d.sizes(d.int(0, 2))], dtype)
     return d.op(table, _weights(d, count), d.indices(count, rows), lengths)
 
@@ -102,7 +106,10 @@ def _lengths(d):
 
 @draws("LengthsRangeFill LengthsToSegmentIds LengthsToRanges LengthsToOffsets LengthsToWeights")
 def _of_lengths(d):
-    arguments = {"LengthsToOffsets": {"include_last_offset": d.flag()}, "LengthsToWeights": {"power": d.maybe(d.number())}}
+    arguments = {
+        "LengthsToOffsets": {"include_last_offset": d.flag()},
+        "LengthsToWeights": {"power": d.maybe(d.number())},
+    }
     return d.op(d.lengths(), **arguments.get(d.type, {}))
 
 

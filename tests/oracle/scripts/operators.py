@@ -17,7 +17,7 @@ def _run(serialized_net, inputs):
         workspace.FeedBlob(name, array)
     try:
         for op in net.op:
-            if not workspace.C.run_operator_once(op.SerializeToString(), True):
+            if not workspace.C.run_operator_once(op.SerializeToString()):
                 return "the operator returned false"
     except (RuntimeError, IndexError, ValueError) as error:
         return str(error)

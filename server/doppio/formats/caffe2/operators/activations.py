@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from doppio.formats.caffe2.operators.conventions import along, channel_axis, dtype_argument
+from doppio.formats.caffe2.operators.conventions import along, channel_axis, dtype_argument, rank_having
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
@@ -20,7 +20,7 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 _FORMULAS: dict[str, Callable[[Value], Value]] = {
     "Cbrt": lambda x: ops.unary("sign", x) * ops.unary("abs", x) ** (1 / 3),
-    "IsNaN": lambda x: ~ops.equal(x, x),
+    "IsNaN": lambda x: ops.cast(~ops.equal(x, x), dtypes.uint8),
     "Reciprocal": lambda x: 1 / x,
     "Rsqrt": lambda x: 1 / ops.unary("sqrt", x),
     "Softplus": lambda x: ops.unary("log1p", ops.unary("exp", x)),
@@ -133,7 +133,7 @@ def _logit(op: Operator) -> Value:
 @lowers("Clip")
 def _clip(op: Operator) -> Value:
     low, high = op.number("min", -_LARGEST_FLOAT), op.number("max", _LARGEST_FLOAT)
-    return ops.activate(op.input(0, FLOATS), "clip", low, max(low, high))
+    return ops.activate(op.input(0, FLOATS), "clip", min(low, high), high)
 
 
 @lowers("Scale")
@@ -150,7 +150,7 @@ def _replace_nan(op: Operator) -> Value:
 @lowers("Softmax")
 def _softmax(op: Operator) -> Value:
     axis = op.integer("axis", 1)
-    x = op.input(0, FLOATS, usual_rank=max(axis + 1, 2))
+    x = op.input(0, FLOATS, usual_rank=rank_having(axis))
     axis = ops.axis_index(axis, x.rank)
     return ops.reshape(ops.apply(Softmax(axis), ops.flatten(x, axis)), x.shape)
 

@@ -65,6 +65,11 @@ def scalar_input(op: Operator, index: int, allowed: Sequence[DType], *, usual_ra
     return ops.reshape(value, ())
 
 
+def rank_having(*axes: int) -> int:
+    """The likeliest rank of an input that must have these axes."""
+    return max([2, *(axis + 1 if axis >= 0 else -axis for axis in axes)])
+
+
 def rows_of(x: Value) -> Size:
     expect(x.rank > 0, "expected at least 1 axis, got none")
     return x.shape[0]

@@ -8,7 +8,7 @@ from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
 from doppio.primitives import ops
 from doppio.primitives.features import SearchColumns
-from doppio.primitives.graph import Value, known
+from doppio.primitives.graph import Value
 from doppio.primitives.indexing import Scatter
 from doppio.primitives.primitive import FLOATS, INDICES, expect
 

@@ -78,6 +78,7 @@ def _binary(op: Operator) -> Value:
     a, b = op.inputs(allowed)
     if op.flag("broadcast"):
         return ops.reshape(function(a, line_up(op, a, b)), a.shape)
+    op.ignore("axis", "axis_str")
     return function(a, b)
 
 

@@ -45,7 +45,6 @@ def _pool(op: Operator, table: Value, indices: Value | None, lengths: Value, wei
 
 @lowers(*(f"SparseLengths{pooling}{rows}" for pooling in ("Sum", "Mean") for rows in ("", *_FUSED)), inputs=3)
 @lowers(*(f"SparseLengthsWeightedSum{rows}" for rows in ("", *_FUSED)), "SparseLengthsPositionalWeightedSum", inputs=4)
-@lowers("SparseLengthsMax", inputs=3)
 def _sparse_lengths(op: Operator) -> Value:
     table, weights, last = _table(op), _weights(op), op.input_count - 1
     indices, lengths = op.input(last - 1, INDICES, rank=1), op.input(last, LENGTHS, rank=1)

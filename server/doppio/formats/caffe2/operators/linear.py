@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from doppio.formats.caffe2.operators.conventions import along
+from doppio.formats.caffe2.operators.conventions import along, rank_having
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.caffe2.operators.elementwise import same_shaped
 from doppio.formats.lowering import Operator
-from doppio.graph import dtypes, sizes
+from doppio.graph import dtypes
 from doppio.primitives import ops
 from doppio.primitives.elementwise import PackFloat16
 from doppio.primitives.graph import Value
-from doppio.primitives.primitive import FLOATS, NUMBERS, expect
+from doppio.primitives.primitive import FLOATS, NUMBERS
 
 
-def _matrix(op: Operator, x: Value, argument: str) -> Value:
-    return ops.as_matrix(x, ops.axis_index(op.integer(argument, 1), x.rank))
+def _matrix(op: Operator, index: int, argument: str) -> Value:
+    axis = op.integer(argument, 1)
+    x = op.input(index, FLOATS, usual_rank=rank_having(axis))
+    return ops.as_matrix(x, ops.axis_index(axis, x.rank))
 
 
 def _weights(op: Operator, index: int, *, transposed: bool) -> Value:
-    weights = _matrix(op, op.input(index, FLOATS, usual_rank=2), "axis_w")
+    weights = _matrix(op, index, "axis_w")
     return ops.transpose(weights, (1, 0)) if transposed else weights
 
 
 def _fully_connected(op: Operator, weights: Value) -> Value:
     op.ignore("float16_compute")  # only GPUs heed it
     axis = op.integer("axis", 1)
-    x = op.input(0, FLOATS, usual_rank=max(axis + 1, 2))
+    x = op.input(0, FLOATS, usual_rank=rank_having(axis))
     bias = ops.flatten(op.input(2, FLOATS, usual_rank=1))
     return ops.linear(ops.flatten(x, ops.axis_index(axis, x.rank)), weights, bias)
 
@@ -49,7 +51,7 @@ def _packed_fc(op: Operator) -> Value:
 
 @lowers("MatMul", inputs=(2, 3))
 def _matmul(op: Operator) -> Value:
-    a, b = (_matrix(op, op.input(index, FLOATS, usual_rank=2), f"axis_{name}") for index, name in enumerate("ab"))
+    a, b = _matrix(op, 0, "axis_a"), _matrix(op, 1, "axis_b")
     product = ops.matmul(a, b, transpose_a=op.flag("trans_a"), transpose_b=op.flag("trans_b"))
     return ops.reshape(product, op.input(2).shape) if op.has_input(2) else product
 

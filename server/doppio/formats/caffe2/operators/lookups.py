@@ -8,7 +8,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from doppio.formats.caffe2.operators.conventions import LENGTHS, dtype_argument, require_below, rows_of, scalar_input
+from doppio.formats.caffe2.operators.conventions import (
+    LENGTHS,
+    dtype_argument,
+    rank_having,
+    require_below,
+    rows_of,
+    scalar_input,
+)
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
@@ -19,7 +26,7 @@ from doppio.primitives.primitive import FLOATS, INDICES, expect
 
 
 def _gather(op: Operator, axis: int, *, wraps: bool) -> Value:
-    x = op.input(0, usual_rank=max(axis + 1, 2))
+    x = op.input(0, usual_rank=rank_having(axis))
     matches_outer = op.flag("match_outer") and axis > 0
     indices = op.input(1, INDICES, usual_rank=axis + 1 if matches_outer else 1)
     if not matches_outer:

@@ -37,6 +37,7 @@ def _label_cross_entropy(op: Operator) -> Value:
 @lowers("CrossEntropy", inputs=2)
 def _cross_entropy(op: Operator) -> Value:
     rows, targets = map(_as_rows, same_shaped(op.inputs(FLOATS)))
+    ops.require((targets >= 0) & (targets <= 1), "a label is not between 0 and 1")
     return ops.reduce("sum", _negative_log(rows) * targets, [1])
 
 

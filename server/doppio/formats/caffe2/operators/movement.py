@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from doppio.formats.caffe2.operators.conventions import LENGTHS, channel_axis, is_channels_last, scalar_input
+from doppio.formats.caffe2.operators.conventions import (
+    LENGTHS,
+    channel_axis,
+    is_channels_last,
+    rank_having,
+    scalar_input,
+)
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import MANY, Operator
 from doppio.graph import dtypes, sizes
@@ -63,7 +69,7 @@ def _concat(op: Operator) -> list[Value]:
 @lowers("Split", "DepthSplit", inputs=(1, 2), outputs=(1, MANY))
 def _split(op: Operator) -> list[Value]:
     axis, drops_axis = _joining_axis(op)
-    x = op.input(0, usual_rank=max(axis + 1, 2))
+    x = op.input(0, usual_rank=rank_having(axis))
     size, count = x.shape[ops.axis_index(axis, x.rank)], op.output_count
     counts: Sequence[Size] = op.integers("split", ())
     if op.has_input(1):
@@ -80,7 +86,7 @@ def _split(op: Operator) -> list[Value]:
 
 @lowers("SplitByLengths", inputs=2, outputs=(1, MANY))
 def _split_by_lengths(op: Operator) -> list[Value]:
-    axis = _joining_axis(op)[0] if op.has("axis") or op.has("order") else 0
+    axis, _ = _joining_axis(op)
     x, lengths = op.input(0), op.input(1, LENGTHS, rank=1)
     grouped = ops.reshape(lengths, (op.output_count, lengths.shape[0] // op.output_count))
     counts = ops.reduce("sum", ops.cast(grouped, dtypes.int64), [1]).elements()
@@ -154,7 +160,10 @@ def _repeat_whole(x: Value, axis: int, count: Size) -> Value:
 def _expand(op: Operator) -> Value:
     x, wanted = op.input(0), op.input(1, INDICES, rank=1).elements()
     target = [sizes.choose(sizes.equal(size, -1), 1, size) for size in wanted]  # -1 keeps a size, as 1 does
-    return ops.expand(x, broadcast_shape(x.shape, target))
+    shape = broadcast_shape(x.shape, target)
+    for size, result in zip(reversed(target), reversed(shape), strict=False):
+        ops.require(sizes.equal(size, 1) + sizes.equal(size, result), "cannot expand a size of {} to {}", result, size)
+    return ops.expand(x, shape)
 
 
 @lowers("Transpose")

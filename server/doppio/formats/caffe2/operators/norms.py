@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from doppio._errors import Unsupported
-from doppio.formats.caffe2.operators.conventions import along, channel_axis, from_channels_last, to_channels_last
+from doppio.formats.caffe2.operators.conventions import (
+    along,
+    channel_axis,
+    from_channels_last,
+    rank_having,
+    to_channels_last,
+)
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import sizes
@@ -54,7 +60,7 @@ def _moments(rows: Value, epsilon: float) -> tuple[Value, Value]:
 @lowers("LayerNorm", inputs=(1, 3), outputs=(1, 3))
 def _layer_norm(op: Operator) -> list[Value]:
     axis = op.integer("axis", 1)
-    x = op.input(0, FLOATS, usual_rank=max(axis + 1, 2))
+    x = op.input(0, FLOATS, usual_rank=rank_having(axis))
     rows = ops.flatten(x, ops.axis_index(axis, x.rank))
     affine = op.flag("elementwise_affine")
     scale, bias = (ops.flatten(op.input(index, FLOATS, usual_rank=1)) if affine else None for index in (1, 2))
@@ -86,9 +92,7 @@ def _group_norm(op: Operator) -> list[Value]:
 
 @lowers("LRN", outputs=(1, 2))
 def _lrn(op: Operator) -> list[Value]:
-    size = op.integer("size")
-    expect(size % 2 == 1, f"argument 'size' must be odd, got {size}")
-    primitive = LRN(size, op.number("alpha", 0.0), op.number("beta", 0.0), op.number("bias", 1.0))
+    primitive = LRN(op.integer("size"), op.number("alpha", 0.0), op.number("beta", 0.0), op.number("bias", 1.0))
     results = ops.emit(primitive, to_channels_last(op, op.input(0, FLOATS, rank=4)))
     return [from_channels_last(op, result) for result in results]
 

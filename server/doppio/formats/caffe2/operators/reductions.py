@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from doppio.formats.caffe2.operators.conventions import LENGTHS, along, require_below, scalar_input
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.caffe2.operators.elementwise import line_up
 from doppio.formats.lowering import Operator
-from doppio.graph import sizes
+from doppio.graph import dtypes, sizes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value, known
@@ -37,7 +39,13 @@ def mean_or_zero(x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:
 @lowers("ReduceSum", "ReduceMax", "ReduceMin")
 def _reduce(op: Operator) -> Value:
     x = op.input(0, NUMBERS)
-    return ops.reduce(_kind(op), x, _axes(op, x), keep=op.flag("keepdims", True))
+    kind, axes = _kind(op), _axes(op, x)
+    reduced = ops.reduce(kind, x, axes, keep=op.flag("keepdims", True))
+    is_over_nothing = sizes.equal(sizes.product(x.shape[axis] for axis in axes), 0)
+    if kind == "sum" or x.dtype.kind != "float" or is_over_nothing == 0:
+        return reduced
+    largest = float(np.finfo(x.dtype.numpy).max)  # where the primitive gives an infinity
+    return ops.where(ops.scalar(is_over_nothing, dtypes.bool_), -largest if kind == "max" else largest, reduced)
 
 
 @lowers("ReduceMean")
@@ -67,7 +75,8 @@ def _reduce_an_end(op: Operator) -> Value:
     x = op.input(0, NUMBERS, usual_rank=count + 1)
     expect(0 <= count <= x.rank, f"cannot reduce {count} axes of shape {sizes.show(x.shape)}")
     if not op.has_input(1):
-        return ops.reduce(_kind(op), x, range(count) if front else range(x.rank - count, x.rank))
+        axes = range(count) if front else range(x.rank - count, x.rank)
+        return mean_or_zero(x, axes) if _kind(op) == "mean" else ops.reduce(_kind(op), x, axes)
     expect(count == 1, "with lengths, only one axis can be reduced")
     return _reduce_prefixes(_kind(op), x, 0 if front else x.rank - 1, op.input(1, LENGTHS, usual_rank=1))
 
@@ -79,11 +88,11 @@ def _reduce_prefixes(kind: ReduceOp, x: Value, axis: int, lengths: Value) -> Val
     require_below(lengths, x.shape[axis] + 1, "a length")
     lengths = ops.reshape(lengths, kept)
     positions = ops.reshape(ops.arange(x.shape[axis], lengths.dtype), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
-    if kind == "max":  # which takes the first element even for a length of 0
-        inside = positions < ops.unsqueeze(ops.maximum(lengths, 1), axis)
+    inside = positions < ops.unsqueeze(ops.maximum(lengths, 1), axis)  # Caffe2 always takes the first element
+    if kind == "max":
         lowest = -np.inf if x.dtype.kind == "float" else np.iinfo(x.dtype.numpy).min
         return ops.reduce("max", ops.where(inside, x, lowest), [axis])
-    sums = ops.reduce("sum", ops.where(positions < ops.unsqueeze(lengths, axis), x, 0), [axis])
+    sums = ops.reduce("sum", ops.where(inside, x, 0), [axis])
     return sums / ops.cast(lengths, x.dtype) if kind == "mean" else sums
 
 
@@ -111,6 +120,8 @@ def _sum_squares(op: Operator) -> Value:
 def _lp_norm(op: Operator) -> Value:
     x, power = op.input(0, FLOATS), op.integer("p", 2)
     expect(power in (1, 2), f"argument 'p': expected 1 or 2, got {power}")
+    if op.flag("average"):
+        ops.require(sizes.at_most(1, x.size), "there is nothing to average")
     return ops.reshape(_total(op, x * x if power == 2 else ops.unary("abs", x)), (1,))
 
 

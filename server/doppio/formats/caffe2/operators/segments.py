@@ -7,7 +7,7 @@ import math
 from doppio.formats.caffe2.operators.conventions import LENGTHS, along, greatest, rows_of
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
-from doppio.graph import dtypes, sizes
+from doppio.graph import dtypes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value

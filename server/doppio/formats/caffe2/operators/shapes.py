@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from doppio.formats.caffe2.operators.conventions import rows_of
+from doppio.formats.caffe2.operators.conventions import rank_having, rows_of
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
@@ -113,7 +113,7 @@ def _expand_dims(op: Operator) -> Value:
 @lowers("Squeeze")
 def _squeeze(op: Operator) -> Value:
     axes = _listed_axes(op)
-    return ops.squeeze(op.input(0, usual_rank=max(axes[-1] + 1, 2)), *axes)
+    return ops.squeeze(op.input(0, usual_rank=rank_having(*axes)), *axes)
 
 
 @lowers("PrependDim")
