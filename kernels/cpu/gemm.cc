@@ -25,6 +25,7 @@ class Product {
     }
     const int64_t panel_elements = std::max<int64_t>(block_segments_ * block_depth_, 1) * panel_columns_;
     block_panels_ = std::max<int64_t>(right.kernels->block_elements / panel_elements, 1);
+    if (left.count <= 2) block_panels_ = round_up(block_panels_, kWidestTilePanels);
   }
 
   // Panels are numbered through all groups.

@@ -9,6 +9,8 @@
 namespace doppio::kernels {
 
 inline constexpr int kTileRows = 6;
+// A tile of one row spans this many panels, and a tile of two rows half as many.
+inline constexpr int kWidestTilePanels = 4;
 
 // A few rows of the left matrix times consecutive panels of the right one. Strides count elements.
 struct Strip {

@@ -60,17 +60,20 @@ template <typename T, int kRows, int kVectors>
     const int64_t first = strip.segment_offsets[segment];
 #pragma GCC unroll 2
     for (int64_t k = first; k < first + depth; ++k, weights += depth_stride) {
+      const auto accumulate = [&](int r, int v) {
+        const Vec right = load(weights + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+        sums[r][v] = fma(splat(strip.rows[r][k]), right, sums[r][v]);
+      };
       if constexpr (kVectors <= kPanelVectors) {
         for (int i = 0; i < kPrefetches; ++i) {
           __builtin_prefetch(upcoming, 0, 2);
           upcoming = std::exchange(other_half, upcoming + upcoming_step);
         }
+        unroll<kRows, kVectors>(accumulate);
+      } else {
+        // The hardware prefetches these streams better unaided. In this order only the rows' numbers stay in registers.
+        unroll<kVectors, kRows>([&](int v, int r) { accumulate(r, v); });
       }
-      Vec right[kVectors];
-      unroll<1, kVectors>([&](int, int v) {
-        right[v] = load(weights + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
-      });
-      unroll<kRows, kVectors>([&](int r, int v) { sums[r][v] = fma(splat(strip.rows[r][k]), right[v], sums[r][v]); });
     }
   }
 
@@ -97,9 +100,10 @@ void multiply_rows(const Strip& strip, Bounds bounds) {
     if (strip.row_count < kRows) return multiply_rows<T, kRows - 1>(strip, bounds);
   }
   int64_t column = 0;
-  // One or two rows need more panels to have eight sums in flight. Splitting the depth would do as well, but a row's
-  // result would then depend on how many others it was batched with.
-  if constexpr (constexpr int kVectors = 8 / kRows; kVectors > kPanelVectors) {
+  // One or two rows take several panels at once, to keep enough sums and enough streams from memory in flight.
+  // Splitting the depth would do as well, but a row's result would then depend on how many others it was batched with.
+  if constexpr (kRows <= 2) {
+    constexpr int kVectors = kWidestTilePanels / kRows * kPanelVectors;
     for (; column + kVectors * kLanes <= strip.columns; column += kVectors * kLanes) {
       multiply_tile<T, kRows, kVectors>(strip, column, bounds);
     }

@@ -13,8 +13,8 @@ from tests.native import assert_matches_reference, compile_graph, run_native, tr
 from tests.samples import ACTIVATIONS, around, normal, weights
 
 RELU = Linear(Activation("relu"))
-# A vector, a panel and a one-row tile of each instruction set.
-COLUMNS = [1, *around(4, 8, 16, 32, 48, 64, 128)]
+# A vector, a panel, and a tile of one or two rows, of each instruction set.
+COLUMNS = [1, *around(4, 8, 16, 32, 48, 64, 128, 256)]
 TRANSPOSES = list(itertools.product([False, True], repeat=2))
 
 constant_or_not = pytest.mark.parametrize("constant", [(1, 2), ()], ids=["packed", "fed"])
