@@ -14,7 +14,7 @@ from doppio.graph.sizes import Size
 from doppio.primitives import ops, window_derivatives
 from doppio.primitives.elementwise import Activate, Binary, Cast, Unary, Where
 from doppio.primitives.graph import Value
-from doppio.primitives.indexing import Gather, Scatter
+from doppio.primitives.indexing import Gather, GatherElements, Scatter
 from doppio.primitives.movement import Concat, Copy, Expand, Pad, Reshape, Slice, Transpose
 from doppio.primitives.primitive import Primitive
 from doppio.primitives.products import Linear, MatMul
@@ -164,6 +164,14 @@ def _gather(primitive: Gather, slot: int, dy: Value, y: Value, x: Value, indices
     if primitive.wraps:
         indices = ops.where(indices < 0, indices + ops.scalar(size, indices.dtype), indices)
     return _add_at(ops.reshape(dy, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])), indices, axis, size)
+
+
+@derivative.register
+def _gather_elements(primitive: GatherElements, slot: int, dy: Value, y: Value, x: Value, indices: Value) -> Value:
+    if primitive.wraps or indices.shape[primitive.axis] != 1:
+        raise _missing(primitive)
+    places = ops.unsqueeze(ops.arange(x.shape[primitive.axis]), *range(1, x.rank - primitive.axis))
+    return only_where(ops.equal(places, ops.cast(indices, places.dtype)), dy)
 
 
 def _add_at(terms: Value, indices: Value, axis: int, size: Size) -> Value:

@@ -3,6 +3,7 @@ import pytest
 
 import doppio
 from doppio.formats.caffe2.saliency import add_input_gradients
+from doppio.runtime.loading import load_model
 from tests.bundles import load_for, workspace_after
 from tests.corpus import assert_all_match, assert_matches, bundle_cases
 from tests.formats.caffe2.gradients.cases import SALIENCIES, converted
@@ -22,6 +23,11 @@ def test_a_converted_bundle_keeps_its_outputs_and_adds_the_slope(name, output, s
     step = direction * (2e-3 / np.abs(direction).max())
     above, below = (predictor.run(feed | {source: feed[source] + each})[output] for each in (step, -step))
     assert (above - below).sum() / 2 == pytest.approx((gradient * step).sum(), rel=0.02)
+
+
+@pytest.mark.parametrize(("name", "output", "source"), SALIENCIES)
+def test_a_converted_bundle_needs_no_python_step(name, output, source, tmp_path):
+    assert not load_model(converted(name, output, source, tmp_path / "model")).plan.python_nodes
 
 
 def test_only_the_path_between_the_blobs_is_differentiated():

@@ -194,6 +194,8 @@ CASES = [
     ),
     *(case(f"ReduceFront{kind}", (3, 4), i32(1, 3, 2, 3)) for kind in ["Sum", "Mean", "Max"]),
     *(case(f"ReduceBack{kind}", CUBE, i32(1, 4, 2, 3, 4, 1)) for kind in ["Sum", "Mean", "Max"]),
+    case("AveragedLoss", (5,)),
+    case("LabelCrossEntropy", Positive(ROWS), i32(4, 0, 2)),
     case("SumElements", CUBE),
     case("SumElements", CUBE, average=1),
     *(case(op_type, IMAGE) for op_type in ["Alias", "Copy", "FlattenToVec", "NCHW2NHWC", "NHWC2NCHW", "Transpose"]),

@@ -248,7 +248,8 @@ def _cast(forward: Forward) -> Recipe:
 _one_step("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2", "dy0 x0 y0")
 _one_step("ReduceFrontSum ReduceFrontMean ReduceBackSum ReduceBackMean", "dy0 x0 x1?")
 _one_step("ReduceFrontMax ReduceBackMax", "dy0 x0 y0 x1?")
-_one_step("SumElements", "x0 dy0")
+_one_step("SumElements AveragedLoss", "x0 dy0")
+_one_step("LabelCrossEntropy", "x0 x1 dy0")
 
 
 # Shapes

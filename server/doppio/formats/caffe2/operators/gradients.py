@@ -58,7 +58,7 @@ def _derived(op_types: str, inputs: int, variables: Sequence[int], dy: int, *, e
     register(lambda op: _differentiate(op, variables, dy, others=[inputs]))
 
 
-_derived("Abs Cos Erf Sin Normalize SumElements", 2, [0], dy=1)
+_derived("Abs Cos Erf Sin Normalize SumElements AveragedLoss", 2, [0], dy=1)
 _derived("Gelu", 2, [1], dy=0)
 _derived("Swish", 3, [0], dy=2)
 _derived("Add Sub Mul", 3, [1, 2], dy=0)
@@ -152,6 +152,11 @@ def _pad_image(op: Operator) -> list[Value]:
 def _slice(op: Operator) -> list[Value]:
     last = op.input_count - 1
     return _differentiate(op, [0], dy=last, others=range(1, last))
+
+
+@lowers("LabelCrossEntropyGradient", inputs=3)
+def _label_cross_entropy(op: Operator) -> list[Value]:
+    return _differentiate(op, [0], dy=2, others=[1])
 
 
 @lowers("BatchGatherGradient", inputs=3)
