@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CAFFE2_VENV := .venv-caffe2
 CAFFE2_PYTHON ?= $(abspath $(CAFFE2_VENV))/bin/python
-export CAFFE2_PYTHON
+TORCH_VENV := .venv-torch
+TORCH_PYTHON ?= $(abspath $(TORCH_VENV))/bin/python
+export CAFFE2_PYTHON TORCH_PYTHON
 export PATH := $(abspath $(BIN)):$(PATH)
 
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h')
 
-.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-package bench lint format clean
+.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-exports test-models test-package bench lint format clean
 
 install: $(VENV)/.built
 
@@ -46,6 +48,20 @@ test-avx512: install
 test-caffe2: install install-caffe2
 	$(BIN)/python -m pytest -m caffe2 tests/oracle
 
+test-models: install
+	$(BIN)/python -m pytest -m models tests/formats/onnx
+
+# PyTorch has an environment of its own. Set TORCH_PYTHON to use one that you have.
+test-exports: install $(TORCH_PYTHON)
+	$(BIN)/python -m pytest -m exports tests/formats/onnx
+
+$(abspath $(TORCH_VENV))/bin/python: $(TORCH_VENV)/.installed ;
+
+$(TORCH_VENV)/.installed: tests/formats/onnx/real_models/requirements.txt
+	$(PYTHON) -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/python -m pip install --quiet -r $<
+	touch $@
+
 test-package: install
 	$(BIN)/python -m pytest -m package tests/packaging
 
@@ -67,4 +83,4 @@ format: $(VENV)/.tools
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build dist $(VENV) $(CAFFE2_VENV)
+	rm -rf build dist $(VENV) $(CAFFE2_VENV) $(TORCH_VENV)

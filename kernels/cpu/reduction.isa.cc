@@ -39,6 +39,13 @@ struct Doubles {
     return v;
   }
 
+  // Of numbers near 1 too, whose difference from it a float would lose.
+  DOPPIO_INLINE Vec logarithms() const {
+    const Vec rounded = times(1);
+    const Doubles back(rounded);
+    return log(rounded) + Doubles(low - back.low, high - back.high).times(1) / rounded;
+  }
+
   DOPPIO_INLINE double total() const {
     const Register both = low + high;
     double sum = both[0];
@@ -155,7 +162,7 @@ void softmax(const float* x, Lines lines, bool logarithm, float* y) {
       store(y + i, logarithm ? shifted : power, lanes...);
       sums += Doubles(power);
     }
-    const Vec factor = logarithm ? splat(1) : 1.f / sums.times(1), shift = logarithm ? log(sums.times(1)) : Vec{};
+    const Vec factor = logarithm ? splat(1) : 1.f / sums.times(1), shift = logarithm ? sums.logarithms() : Vec{};
     for (int64_t i = first; i < end; i += step) store(y + i, load(y + i, lanes...) * factor - shift, lanes...);
   });
 }

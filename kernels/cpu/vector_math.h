@@ -93,12 +93,21 @@ DOPPIO_INLINE Vec erf(Vec x) {
   return select(abs(x) > 3.85f, copysign(splat(1.f), x), clamp(bounded * above / below, -1.f, 1.f));
 }
 
+// The standard normal distribution function. Absolute error 3e-7, and relative error 1e-4 down to -6, below which it
+// is 0. The tail is computed as such, because (1 + erf) / 2 would leave none of its digits.
+DOPPIO_INLINE Vec normal_cdf(Vec x) {
+  const Vec log_tail = polynomial(min(abs(x), splat(6.f)), -0.693147004f, -0.797893882f, -0.318224698f, -0.036620535f, 0.00523646502f, -0.000351388386f, -2.71447789e-05f, 7.11643725e-06f, -3.9887442e-07f);
+  const auto [exponent, fraction] = split_exp(log_tail);
+  const Vec scale = power_of_two(exponent), tail = fma(scale, fraction, scale);
+  return select(x < -6.f, Vec{}, select(x < 0.f, tail, 1.f - tail));
+}
+
 DOPPIO_INLINE Vec relu(Vec x) { return max(x, Vec{}); }
 DOPPIO_INLINE Vec leaky_relu(Vec x, float slope) { return select(x < 0.f, x * slope, x); }
 
 // These three are x times a gate, as in their definitions, so minus infinity gives NaN.
 DOPPIO_INLINE Vec swish(Vec x) { return x * sigmoid(x); }
-DOPPIO_INLINE Vec gelu(Vec x) { return x * fma(erf(x * 0.707106781f), splat(0.5f), splat(0.5f)); }
+DOPPIO_INLINE Vec gelu(Vec x) { return x * normal_cdf(x); }
 DOPPIO_INLINE Vec gelu_tanh(Vec x) {
   constexpr float kScale = 2 * 0.797884561f;  // (1 + tanh(u)) / 2 = sigmoid(2u)
   return x * sigmoid(x * polynomial(x * x, kScale, kScale * 0.044715f));

@@ -71,6 +71,7 @@ class Clients:
     """tritonclient, the bare stub under it, and a scraper, for a running server."""
 
     def __init__(self, grpc_address, metrics_address):
+        self.address = str(grpc_address)
         self.triton = triton.InferenceServerClient(str(grpc_address))
         self.channel = grpc.insecure_channel(str(grpc_address))
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)

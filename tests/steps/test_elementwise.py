@@ -65,6 +65,12 @@ def test_functions_of_floats(isa, dtype):
         assert_matches_reference(Unary(op), with_awkward_values(dtype), **tolerance(dtype))
 
 
+def test_gelu_keeps_the_digits_of_its_negative_tail(isa):
+    x = np.linspace(-6, 6, 20_001, dtype=np.float32)
+    assert_matches_reference(Activate(Activation("gelu")), x, rtol=1e-4, atol=0)
+    assert_matches_reference(Activate(Activation("gelu")), x, rtol=3e-7, atol=3e-7)
+
+
 def test_rounding_is_exact_and_keeps_the_sign_of_zero(isa):
     edges = np.float32(
         [0, 0.25, 0.49999997, 0.5, 1.5, 2.5, 2**22 + 0.5, 2**23 - 0.5, 2**23, 2**23 + 1, 2**24 + 2, 3e38]

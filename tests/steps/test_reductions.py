@@ -89,6 +89,12 @@ def test_softmax_of_masked_scores(isa):
         assert_matches_reference(Softmax(axis, log), scores, atol=0 if not log else 1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float32, 18), (np.float64, 40)])
+def test_log_softmax_keeps_the_digits_of_a_probability_near_one(isa, dtype, gap):
+    for axis in 0, 1:
+        assert_matches_reference(Softmax(axis, log=True), dtype([[0, -gap], [-gap, 0]]), atol=0)
+
+
 def test_layer_norm_around_vector_edges(isa):
     for size in [0, *VECTOR_EDGES, 768]:
         assert_matches_reference(LayerNorm(1, 1e-5), sample((3, size)), sample(size), sample(size, seed=1))

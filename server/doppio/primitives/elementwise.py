@@ -50,8 +50,8 @@ def mean_of(sums: Array, counts: Array) -> Array:
     )
 
 
-def _erf(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), dtype=x.dtype)
+def _erf(x: Array, function: Callable[[float], float] = math.erf) -> Array:
+    return np.asarray(np.frompyfunc(function, 1, 1)(x), dtype=x.dtype)
 
 
 def _sigmoid(x: Array) -> Any:
@@ -111,7 +111,7 @@ _ACTIVATIONS: dict[str, Callable[[Array, float, float], Any]] = {
     "leaky_relu": lambda x, slope, _: np.where(x < 0, x * slope, x),
     "sigmoid": lambda x, *_: _sigmoid(x),
     "tanh": lambda x, *_: np.tanh(x),
-    "gelu": lambda x, *_: x * 0.5 * (1 + _erf(x * math.sqrt(0.5))),
+    "gelu": lambda x, *_: x * 0.5 * _erf(x * -math.sqrt(0.5), math.erfc),
     "gelu_tanh": lambda x, *_: x * _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)),
     "swish": lambda x, *_: x * _sigmoid(x),
 }

@@ -183,10 +183,13 @@ void softmax_doubles(const double* x, Lines lines, bool log, double* y) {
   const int64_t step = lines.stride, spacing = step == 1 ? lines.length : 1;
   for (int64_t line = 0; line < lines.count; ++line) {
     const int64_t first = line * spacing, end = first + lines.length * step;
-    double highest = -kInfinity, sum = 0;
+    double highest = -kInfinity, peaks = 0, others = 0;
     for (int64_t i = first; i < end; i += step) highest = scalar::maximum(highest, x[i]);
-    for (int64_t i = first; i < end; i += step) sum += y[i] = std::exp(x[i] - highest);
-    const double shift = std::log(sum);
+    for (int64_t i = first; i < end; i += step) {
+      y[i] = std::exp(x[i] - highest);
+      (x[i] - highest == 0 ? peaks : others) += y[i];  // apart, to keep the digits of a probability near 1
+    }
+    const double sum = peaks + others, shift = std::log1p(peaks - 1 + others);
     for (int64_t i = first; i < end; i += step) y[i] = log ? x[i] - highest - shift : y[i] / sum;
   }
 }

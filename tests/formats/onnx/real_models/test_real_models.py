@@ -1,0 +1,86 @@
+"""Published models, which are downloaded. `make test-models` runs these, and `make test-exports` those of PyTorch."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+from onnxruntime.transformers import optimizer
+
+from tests.bundles import floats
+from tests.formats.onnx.oracle import assert_matches_onnxruntime, steps_of
+from tests.serving.process import serving
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+EXAMPLE = Path(__file__).parents[4] / "examples/embed_sentences.py"
+EXPORTS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "doppio-tests"
+TEXT_MODELS = ["distilbert/distilbert-base-uncased-finetuned-sst-2-english", "distilbert/distilgpt2"]
+IMAGE_MODELS = ["microsoft/resnet-50", "google/vit-base-patch16-224"]
+
+
+def padded_batches(*, token_types):
+    random = np.random.default_rng(0)
+    for batch, length in (1, 1), (1, 7), (3, 16), (2, 61), (5, 9), (1, 130):
+        mask = (np.arange(length) < np.array([length, *random.integers(1, length + 1, batch - 1)])[:, None]) * 1
+        request = {"input_ids": random.integers(1000, 30000, mask.shape) * mask, "attention_mask": mask}
+        yield request | ({"token_type_ids": random.integers(0, 2, mask.shape)} if token_types else {})
+
+
+def minilm(file="model.onnx"):
+    return hf_hub_download(MINILM, f"onnx/{file}")
+
+
+@pytest.mark.models
+def test_minilm_matches_with_its_norms_and_activations_recognised():
+    steps = steps_of(assert_matches_onnxruntime(minilm(), *padded_batches(token_types=True)))
+    assert steps.count("LayerNorm") == 13
+    assert not {"Unary", "Reduce", "Activate"} & set(steps)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 5e-3)])
+def test_minilm_matches_after_onnxruntime_has_fused_it(half, tolerance, tmp_path):
+    fused = optimizer.optimize_model(minilm(), "bert", opt_level=0)
+    counts = fused.get_fused_operator_statistics()
+    assert counts["Attention"] == counts["BiasGelu"] == 6
+    if half:
+        fused.convert_float_to_float16()
+    fused.save_model_to_file(str(tmp_path / "fused.onnx"))
+    assert_matches_onnxruntime(tmp_path / "fused.onnx", *padded_batches(token_types=True), tolerance=tolerance)
+
+
+@pytest.mark.models
+def test_quantised_minilm_matches_as_far_as_rounding_to_bytes_allows():
+    # A last bit's difference moves some activation to the next of its 256 levels, and that spreads.
+    assert_matches_onnxruntime(minilm("model_quantized.onnx"), *padded_batches(token_types=True), tolerance=0.1)
+
+
+@pytest.mark.models
+def test_the_example_finds_the_sentences_that_are_alike():
+    sentences = ["A man is playing a guitar.", "Someone strums an instrument.", "The invoice is overdue."]
+    with serving(minilm()) as clients:
+        command = [sys.executable, EXAMPLE, "--url", clients.address, *sentences]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    itself, alike, unlike = (float(line.split()[0]) for line in printed.splitlines())
+    assert itself == 1
+    assert alike > 0.3 > 0.1 > unlike
+
+
+@pytest.mark.exports
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", TEXT_MODELS + IMAGE_MODELS)
+def test_what_pytorch_exports_matches(name, exporter):
+    folder = EXPORTS / f"{Path(name).name}-{exporter}"
+    if not folder.exists():
+        draft = folder.with_name(f"{folder.name}.partial")
+        draft.mkdir(parents=True, exist_ok=True)
+        script = Path(__file__).with_name("export_with_pytorch.py")
+        subprocess.run([os.environ["TORCH_PYTHON"], script, name, exporter, draft / "model.onnx"], check=True)
+        draft.rename(folder)
+    images = ({"pixel_values": floats(batch, 3, 224, 224)} for batch in (1, 3))
+    requests = padded_batches(token_types=False) if name in TEXT_MODELS else images
+    assert_matches_onnxruntime(folder / "model.onnx", *requests, tolerance=1e-4)
