@@ -96,7 +96,8 @@ DOPPIO_INLINE Vec erf(Vec x) {
 // The standard normal distribution function. Absolute error 3e-7, and relative error 1e-4 down to -6, below which it
 // is 0. The tail is computed as such, because (1 + erf) / 2 would leave none of its digits.
 DOPPIO_INLINE Vec normal_cdf(Vec x) {
-  const Vec log_tail = polynomial(min(abs(x), splat(6.f)), -0.693147004f, -0.797893882f, -0.318224698f, -0.036620535f, 0.00523646502f, -0.000351388386f, -2.71447789e-05f, 7.11643725e-06f, -3.9887442e-07f);
+  const Vec log_tail = polynomial(min(abs(x), splat(6.f)), -0.693147004f, -0.797893882f, -0.318224698f, -0.036620535f,
+                                  0.00523646502f, -0.000351388386f, -2.71447789e-05f, 7.11643725e-06f, -3.9887442e-07f);
   const auto [exponent, fraction] = split_exp(log_tail);
   const Vec scale = power_of_two(exponent), tail = fma(scale, fraction, scale);
   return select(x < -6.f, Vec{}, select(x < 0.f, tail, 1.f - tail));

@@ -18,7 +18,9 @@ def parse(text, opset=21, ir_version=10, **initializers):
     """A model from ONNX's text syntax, less the header and the graph's name."""
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
     model = onnx.parser.parse_model(f"{header} graph {text}")
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in initializers.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in initializers.items()
+    )
     return model
 
 
@@ -51,8 +53,8 @@ def assert_matches_onnxruntime(path, *requests, tolerance=1e-5, one_native_plan=
                 else:
                     np.testing.assert_array_equal(got, want, err_msg=name)
     if one_native_plan:
-        assert compile_plan.call_count == 0
-        assert [f"{node.primitive.name} of {node.source}" for node in loaded.plan.python_nodes] == []
+        assert not compile_plan.called, "a request was compiled for"
+        assert not loaded.plan.python_nodes, [node.source for node in loaded.plan.python_nodes]
     return loaded
 
 

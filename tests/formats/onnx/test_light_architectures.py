@@ -28,7 +28,9 @@ def with_random_weights(model):
         if node.op_type == "ConstantOfShape":
             name, shape = node.output[0], arrays.pop(node.input[0])
             values = random.random(shape, np.float32) * 2 - 1
-            arrays[name] = values * math.sqrt(6 / shape[1:].prod()) if name in filters else values + 2 * (name in variances)
+            arrays[name] = (
+                values * math.sqrt(6 / shape[1:].prod()) if name in filters else values + 2 * (name in variances)
+            )
     for node in nodes:
         if node.op_type == "Reshape" and node.input[0] not in arrays:
             arrays[node.input[1]] = np.array([0, *arrays[node.input[1]][1:]])  # any batch size

@@ -104,9 +104,13 @@ def test_in_old_files_which_list_every_initializer_none_can_be_replaced(tmp_path
 
 
 def test_sparse_initializers_and_four_bit_weights_are_read(tmp_path):
-    model = parse("(float[4] x) => (float[4] y) { d = DequantizeLinear(q, scale)  y = Sum(x, s, d) }", scale=np.float32(2))
+    model = parse(
+        "(float[4] x) => (float[4] y) { d = DequantizeLinear(q, scale)  y = Sum(x, s, d) }", scale=np.float32(2)
+    )
     values = helper.make_tensor("s", TensorProto.FLOAT, [1], [5])
-    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(np.array([2])), [4]))
+    model.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(np.array([2])), [4])
+    )
     model.graph.initializer.append(helper.make_tensor("q", TensorProto.INT4, [4], [-8, -1, 0, 7]))
     assert doppio.load(save(tmp_path, model)).run({"x": np.ones(4, np.float32)})["y"].tolist() == [-15, -1, 6, 15]
 

@@ -58,7 +58,10 @@ def test_slices_clamp_their_bounds_to_a_size_that_varies(step, check):
     [
         ("y = Reshape(x, s)", {"s": [0, -1, 2]}),
         ("s = Shape <start = 2> (x)  a = ReduceProd(s)  t = Concat <axis = 0> (m, a)  y = Reshape(x, t)", {"m": [-1]}),
-        ("s = Shape(x)  d = Sub(s, one)  h = Div(d, two)  r = Mod(s, two)  e = Add(h, r)  y = ConstantOfShape(e)", {"one": 1, "two": 2}),
+        (
+            "s = Shape(x)  d = Sub(s, one)  h = Div(d, two)  r = Mod(s, two)  e = Add(h, r)  y = ConstantOfShape(e)",
+            {"one": 1, "two": 2},
+        ),
         ("s = Shape(x)  e = Equal(s, m)  n = Not(e)  t = Where(n, s, m)  y = Expand(v, t)", {"m": -1, "v": 1.5}),
         ("s = Size(x)  y = Range(s, end, step)", {"end": 100, "step": -7}),
         ("y = Tile(x, r)", {"r": [2, 1, 3, 1]}),
@@ -70,19 +73,30 @@ def test_slices_clamp_their_bounds_to_a_size_that_varies(step, check):
         ("y = DepthToSpace <blocksize = 2> (x)", {}),
         ('y = Einsum <equation = "nchw,ndhw->ndc"> (x, x)', {}),
         ('y = Einsum <equation = "...hw,...gw,...gv"> (x, x, x)', {}),
-        ("s = SplitToSequence <axis = 1, keepdims = 0> (x)  t = SequenceErase(s, i)  y = ConcatFromSequence <axis = -1, new_axis = 1> (t)", {"i": 1}),
+        (
+            "s = SplitToSequence <axis = 1, keepdims = 0> (x)  t = SequenceErase(s, i)"
+            "  y = ConcatFromSequence <axis = -1, new_axis = 1> (t)",
+            {"i": 1},
+        ),
         ("y = InstanceNormalization(x, s, s)", {"s": floats(4)}),
         ("y = GroupNormalization <num_groups = 2> (x, s, s)", {"s": floats(4)}),
         ('y = Conv <auto_pad = "SAME_LOWER", strides = [2, 3], group = 2> (x, w)', {"w": floats(6, 2, 2, 3)}),
-        ("y = ConvTranspose <strides = [2, 3], group = 2, pads = [1, 0, 0, 1], output_padding = [1, 0]> (x, w)", {"w": floats(4, 3, 3, 2)}),
+        (
+            "y = ConvTranspose <strides = [2, 3], group = 2, pads = [1, 0, 0, 1], output_padding = [1, 0]> (x, w)",
+            {"w": floats(4, 3, 3, 2)},
+        ),
         ('y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_LOWER"> (x, w)', {"w": floats(4, 3, 3, 4)}),
-        ("y = AveragePool <kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 0], ceil_mode = 1, count_include_pad = 1> (x)", {}),
+        (
+            "y = AveragePool <kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 0], ceil_mode = 1,"
+            " count_include_pad = 1> (x)",
+            {},
+        ),
         ('p, y = MaxPool <kernel_shape = [3, 2], strides = [2, 2], auto_pad = "SAME_UPPER"> (x)', {}),
         ("y = LpPool <kernel_shape = [2, 3], p = 3> (x)", {}),
         ("z = Greater(x, t)  y = NonZero(z)", {"t": np.float32(1)}),
         ("r = Round(x)  a, b, y = Unique <sorted = 0> (r)", {}),
     ],
-)  # fmt: skip
+)
 def test_one_plan_serves_every_size(nodes, initializers, check):
     check(IMAGES, nodes, **initializers)
 
@@ -97,7 +111,8 @@ def test_resize_by_scales_and_to_computed_sizes(mode, transform, check):
 
 def test_resize_by_computed_scales_and_with_antialiasing(check):
     nodes = """s = Shape <start = 2> (x)  f = Cast <to = 1> (s)  r = Div(wanted, f)  t = Concat <axis = 0> (ones, r)
-        y = Resize <mode = "linear"> (x, "", t)  z = Resize <mode = "linear", antialias = 1, axes = [2, 3]> (x, "", "", small)"""
+        y = Resize <mode = "linear"> (x, "", t)
+        z = Resize <mode = "linear", antialias = 1, axes = [2, 3]> (x, "", "", small)"""
     check(IMAGES, nodes, "y, z", wanted=np.float32([7.1, 9.1]), ones=np.float32([1, 1]), small=[3, 2])
 
 
@@ -143,13 +158,19 @@ def test_older_opsets(opset, nodes, initializers, check):
 def test_recurrent_operators_run_both_ways_over_padded_batches(operator, gates, attributes, lengths, check):
     more, outputs = (", h, p", "y, last, cell") if operator == "LSTM" else ("", "y, last")
     node = f'{operator} <hidden_size = 3, direction = "bidirectional", {attributes}> (x, w, r, b, "{lengths}", h{more})'
-    weights = {"w": floats(2, gates * 3, 5), "r": floats(2, gates * 3, 3) / 2, "b": floats(2, gates * 6), "p": floats(2, 9)}
+    weights = {
+        "w": floats(2, gates * 3, 5),
+        "r": floats(2, gates * 3, 3) / 2,
+        "b": floats(2, gates * 6),
+        "p": floats(2, 9),
+    }
     check(f"{STEPS}, int32[N] lengths, float[2, N, 3] h", f"{outputs} = {node}", outputs, **weights)
 
 
 def test_a_loop_grows_a_tensor_until_its_condition_fails(check):
-    nodes = """y, sums = Loop("", go, x) <body = b (int64 i, bool c, float[N, K] grown) => (bool again, float[N, M] next, float sum) {
-        next = Concat <axis = 1> (grown, x)  size = Size(next)  again = Less(size, limit)  sum = ReduceSum <keepdims = 0> (next) }>"""
+    nodes = """y, sums = Loop("", go, x) <body = b (int64 i, bool c, float[N, K] grown) => (again, next, sum) {
+        next = Concat <axis = 1> (grown, x)  size = Size(next)  again = Less(size, limit)
+        sum = ReduceSum <keepdims = 0> (next) }>"""
     check("float[N, H] x", nodes, "y, sums", go=True, limit=100)
 
 
@@ -184,22 +205,41 @@ def test_an_index_beyond_its_own_axis_is_refused(operator, tmp_path):
 
 def test_integer_products_are_exact_beyond_what_float32_holds(check):
     weights = 255 - bytes_of(2000, 3) // 8
-    check("uint8[N, 2000] x", "y = MatMulInteger(x, w, zero, zeros)", w=weights, zero=np.uint8(3), zeros=bytes_of(3) // 32)
+    check(
+        "uint8[N, 2000] x", "y = MatMulInteger(x, w, zero, zeros)", w=weights, zero=np.uint8(3), zeros=bytes_of(3) // 32
+    )
     filters = 255 - bytes_of(4, 200, 3, 3) // 8
-    check("uint8[N, 400, H, W] x", "y = ConvInteger <group = 2, pads = [1, 0, 1, 2]> (x, w, zero)", w=filters, zero=np.uint8(3))
+    check(
+        "uint8[N, 400, H, W] x",
+        "y = ConvInteger <group = 2, pads = [1, 0, 1, 2]> (x, w, zero)",
+        w=filters,
+        zero=np.uint8(3),
+    )
 
 
 def test_quantised_operators(check):
-    nodes = """q = QuantizeLinear(x, scale, zero)  c = QLinearConv <pads = [1, 1, 1, 1]> (q, scale, zero, w, scales, zeros, out, zero, b)
+    nodes = """q = QuantizeLinear(x, scale, zero)
+        c = QLinearConv <pads = [1, 1, 1, 1]> (q, scale, zero, w, scales, zeros, out, zero, b)
         y = DequantizeLinear(c, out, zero)  z, s, p = DynamicQuantizeLinear(x)"""
-    weights = {"w": bytes_of(2, 4, 3, 3), "scales": np.float32([2**-7, 2**-8]), "zeros": np.uint8([128, 128]), "b": np.int32([900, -70])}
+    weights = {
+        "w": bytes_of(2, 4, 3, 3),
+        "scales": np.float32([2**-7, 2**-8]),
+        "zeros": np.uint8([128, 128]),
+        "b": np.int32([900, -70]),
+    }
     check(IMAGES, nodes, "y, z, s, p", scale=np.float32(2**-5), zero=np.uint8(120), out=np.float32(2**-4), **weights)
 
 
 def test_half_and_double_precision(check):
     nodes = "p = MatMul(x, w)  n = LayerNormalization(p, s)  y = Softmax(n)"
     check("float16[N, H, 8] x", nodes, w=np.float16(floats(8, 6)), s=np.float16(floats(6)), tolerance=2e-3)
-    check("double[N, H, 8] x", "p = MatMul(x, w)  y = Softmax(p)", w=np.float64(floats(8, 6)), tolerance=1e-12, one_native_plan=False)
+    check(
+        "double[N, H, 8] x",
+        "p = MatMul(x, w)  y = Softmax(p)",
+        w=np.float64(floats(8, 6)),
+        tolerance=1e-12,
+        one_native_plan=False,
+    )
 
 
 WEIGHTS = {"v": floats(8), "u": floats(8, seed=1), "w": floats(8, 24) / 2, "b": floats(24), "table": floats(16, 8)}
@@ -218,18 +258,34 @@ NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros"
         (TOKENS, "y", "FusedMatMul <transB = 1, transBatchA = 1, transBatchB = 1> (x, x)"),
         (f"{TOKENS}, float[N, H, 8] s", 'y, "", "", z', "SkipLayerNormalization(x, s, v, u, v)"),
         (f"{TOKENS}, float[N, H, 8] s", 'y, "", "", z', "SkipSimplifiedLayerNormalization(x, s, v, u)"),
-        ("int32[N, H] x, int32[N, H] s, int32[N, H] mask", "y, z", "EmbedLayerNormalization(x, s, table, table, table, v, u, mask)"),
+        (
+            "int32[N, H] x, int32[N, H] s, int32[N, H] mask",
+            "y, z",
+            "EmbedLayerNormalization(x, s, table, table, table, v, u, mask)",
+        ),
         (TOKENS, "y", "Attention <num_heads = 2, unidirectional = 1> (x, w, b)"),
         (f"{TOKENS}, int32[N] ends", "y", "Attention <num_heads = 2, scale = 0.3> (x, w, b, ends)"),
-        (f"{TOKENS}, int32[N, H] mask", "y", "Attention <num_heads = 2, qkv_hidden_sizes = [10, 10, 4]> (x, w, b, mask)"),
-        (f"{TOKENS}, int32[N, H, H] mask, float[1, 2, H, H] s", "y", 'Attention <num_heads = 2> (x, w, b, mask, "", s)'),
+        (
+            f"{TOKENS}, int32[N, H] mask",
+            "y",
+            "Attention <num_heads = 2, qkv_hidden_sizes = [10, 10, 4]> (x, w, b, mask)",
+        ),
+        (
+            f"{TOKENS}, int32[N, H, H] mask, float[1, 2, H, H] s",
+            "y",
+            'Attention <num_heads = 2> (x, w, b, mask, "", s)',
+        ),
         (f"{TOKENS}, float[N, W, 8] k, int32[N, W] mask", "y", "MultiHeadAttention <num_heads = 4> (x, k, k, b, mask)"),
         (TOKENS, "y", "DynamicQuantizeMatMul(x, q, scale, zero, b)"),
         ("uint8[N, H, 8] x", "y", "MatMulIntegerToFloat(x, q, scale, scales, zero, zero, b)"),
-        ("uint8[N, H, 8] x, int32[N] ends", "y", "QAttention <num_heads = 2> (x, q, b, scale, scale, ends, zero, zero)"),
+        (
+            "uint8[N, H, 8] x, int32[N] ends",
+            "y",
+            "QAttention <num_heads = 2> (x, q, b, scale, scale, ends, zero, zero)",
+        ),
         (TOKENS, "y", "MatMulNBits <K = 8, N = 5, bits = 4, block_size = 16> (x, packed, block_scales)"),
         (TOKENS, "y", "MatMulNBits <K = 8, N = 5, bits = 4, block_size = 16> (x, packed, block_scales, block_zeros)"),
     ],
-)  # fmt: skip
+)
 def test_fusions_of_onnxruntime(inputs, outputs, node, check):
     check(inputs, f"{outputs} = com.microsoft.{node}", outputs.replace('"", ', ""), **WEIGHTS, **BYTES, **NIBBLES)

@@ -10,8 +10,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 from onnxruntime.transformers import optimizer
 
+import doppio
 from tests.bundles import floats
-from tests.formats.onnx.oracle import assert_matches_onnxruntime, steps_of
+from tests.formats.onnx.oracle import assert_matches_onnxruntime, session_for, steps_of
 from tests.serving.process import serving
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -53,9 +54,14 @@ def test_minilm_matches_after_onnxruntime_has_fused_it(half, tolerance, tmp_path
 
 
 @pytest.mark.models
-def test_quantised_minilm_matches_as_far_as_rounding_to_bytes_allows():
-    # A last bit's difference moves some activation to the next of its 256 levels, and that spreads.
-    assert_matches_onnxruntime(minilm("model_quantized.onnx"), *padded_batches(token_types=True), tolerance=0.1)
+def test_quantised_minilm_is_as_near_to_the_float_model_as_it_is_in_onnxruntime():
+    # A last bit's difference moves an activation to the next of its 256 levels, and that spreads. So the results of
+    # two runtimes cannot be compared directly; test_against_onnxruntime.py does that for single operators.
+    path = minilm("model_quantized.onnx")
+    model, peer, exact = doppio.Predictor(assert_matches_onnxruntime(path)), session_for(path), session_for(minilm())
+    for request in padded_batches(token_types=True):
+        (ours,), (theirs,), (wanted,) = model.run(request).values(), peer.run(None, request), exact.run(None, request)
+        assert np.linalg.norm(ours - wanted) < 1.2 * np.linalg.norm(theirs - wanted)
 
 
 @pytest.mark.models

@@ -40,7 +40,8 @@ def centred(x: Value, zero: Value | None) -> Value:
     return x if zero is None else x - ops.cast(zero, dtypes.float32)
 
 
-def _rounded(steps: Value, zero: Value | None, dtype: DType) -> Value:
+def quantized(steps: Value, zero: Value | None, dtype: DType) -> Value:
+    """`steps` is the tensor over its scale."""
     expect(dtype in INTEGERS and dtype.numpy.itemsize <= 2, f"cannot quantise to {dtype}")
     limits, rounded = np.iinfo(dtype.name), ops.unary("round", ops.cast(steps, dtypes.float32))
     shifted = rounded if zero is None else rounded + ops.cast(zero, dtypes.float32)
@@ -61,7 +62,7 @@ def _quantize(op: Operator) -> Value:
     scale, zero = _scale_and_zero(op, x)
     precision = dtype_argument(op, "precision", scale.dtype if scale.dtype in FLOATS else dtypes.float32)
     steps = ops.cast(x, precision) / ops.cast(scale, precision)
-    return _rounded(steps, zero, dtype_argument(op, "output_dtype", zero.dtype if zero else dtypes.uint8))
+    return quantized(steps, zero, dtype_argument(op, "output_dtype", zero.dtype if zero else dtypes.uint8))
 
 
 @lowers("DequantizeLinear")
@@ -76,8 +77,8 @@ def quantize_dynamically(x: Value) -> tuple[Value, Value, Value]:
     """x as uint8 over its own range, with the scale and the zero point."""
     low, high = ops.minimum(ops.reduce("min", x), 0), ops.maximum(ops.reduce("max", x), 0)
     scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero = _rounded(-low / scale, None, dtypes.uint8)
-    return _rounded(x / scale, zero, dtypes.uint8), scale, zero
+    zero = quantized(-low / scale, None, dtypes.uint8)
+    return quantized(x / scale, zero, dtypes.uint8), scale, zero
 
 
 @lowers("DynamicQuantizeLinear")
@@ -117,7 +118,7 @@ def _matmul_integer(op: Operator) -> Value:
 def _requantized(op: Operator, sums: Value, scale: Value) -> Value:
     zero = single(op.input(7, BYTES), "the zero point")
     factor = scale / widen(single(op.input(6, FLOATS), "the scale"))
-    return _rounded(ops.cast(sums, dtypes.float32) * factor, zero, zero.dtype)
+    return quantized(ops.cast(sums, dtypes.float32) * factor, zero, zero.dtype)
 
 
 @lowers("QLinearMatMul")

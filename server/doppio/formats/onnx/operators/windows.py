@@ -112,7 +112,8 @@ def window_cells(x: Value, window: Window, fill: float) -> Value:
 @lowers("MaxPool")
 def _max_pool(op: Operator) -> Sequence[Value]:
     x, window, by_columns = op.input(0, NUMBERS), _pool_window(op), op.flag("storage_order")
-    pooled = channels_first(ops.apply(Pool("max", window), channels_last(x)))
+    floats = ops.cast(x, dtypes.float32) if x.dtype in (dtypes.uint8, dtypes.int8) else x  # which pool natively
+    pooled = ops.cast(channels_first(ops.apply(Pool("max", window), channels_last(floats))), x.dtype)
     if not wants(op, 1):
         return [pooled]
     spatial = x.shape[2:][:: -1 if by_columns else 1]
@@ -125,13 +126,18 @@ def _max_pool(op: Operator) -> Sequence[Value]:
     return pooled, ops.squeeze(gather_elements(places, ops.apply(ArgReduce("max", 2), ranks), 2), 2)
 
 
-@lowers("AveragePool")
-def _average_pool(op: Operator) -> Value:
+def average_pool(op: Operator, x: Value) -> Value:
+    """With channels last."""
     pool = Pool("average", _pool_window(op), op.flag("count_include_pad"))
     if pool.counts_pads and pool.window.padding == "ceil" and max(pool.window.dilations) > 1:
         # ONNX's own test counts the cells that the last window overhangs, and onnxruntime does not.
         raise Unsupported("dilations together with 'ceil_mode' and 'count_include_pad' have no agreed meaning")
-    return channels_first(ops.apply(pool, channels_last(op.input(0, FLOATS))))
+    return ops.apply(pool, x)
+
+
+@lowers("AveragePool")
+def _average_pool(op: Operator) -> Value:
+    return channels_first(average_pool(op, channels_last(op.input(0, FLOATS))))
 
 
 @lowers("LpPool", "GlobalLpPool")
