@@ -9,7 +9,7 @@ export CAFFE2_PYTHON TORCH_PYTHON
 export PATH := $(abspath $(BIN)):$(PATH)
 
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
-CXX_FILES = $(shell git ls-files '*.cc' '*.h')
+CXX_FILES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
 .PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-exports test-models test-package bench lint format clean
 

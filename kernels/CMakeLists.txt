@@ -38,3 +38,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_isa(neon 4 32)
 endif()
+
+# The CUDA kernels ship as source, which NVRTC compiles for the GPU at hand.
+install(DIRECTORY cuda/ DESTINATION doppio/_cuda_kernels)

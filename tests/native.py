@@ -36,8 +36,8 @@ def trace(function, *arrays):
         return builder.finish([results] if isinstance(results, Value) else results)
 
 
-def run_native(primitive, *operands, constant=(), threads=1):
-    """The results of the primitive's native step.
+def graph_of(primitive, *operands, constant=()):
+    """A graph of that one node, and the arrays for its inputs.
 
     An operand is an array, or None if left out. Those whose positions are in `constant` are known when the plan is
     compiled. The others have symbolic sizes, so it is the step that has to check them; only a short 1-D integer operand
@@ -57,18 +57,23 @@ def run_native(primitive, *operands, constant=(), threads=1):
             values[index] = Value(Type(values[index].dtype, arrays[index].shape))
     node = Node(primitive, tuple(values), primitive.name)
     node.results = tuple(Value(type, node) for type in types)
-    graph = Graph([values[index] for index in fed], [node], list(node.results))
-    return compile_graph(graph, threads=threads)(*(arrays[index] for index in fed))
+    return Graph([values[index] for index in fed], [node], list(node.results)), [arrays[index] for index in fed]
+
+
+def run_native(primitive, *operands, constant=(), threads=1):
+    """The results of the primitive's native step, for operands as `graph_of` takes them."""
+    graph, arrays = graph_of(primitive, *operands, constant=constant)
+    return compile_graph(graph, threads=threads)(*arrays)
 
 
 def run_reference(primitive, *operands):
     return evaluate(primitive, [None if operand is None else as_tensor(operand) for operand in operands])
 
 
-def assert_matches_reference(primitive, *operands, constant=(), threads=1, rtol=1e-4, atol=1e-5):
+def assert_matches_reference(primitive, *operands, constant=(), threads=1, rtol=1e-4, atol=1e-5, run=run_native):
     """Floats are close, with NaN and infinities in the same places; all else is exact."""
     wanted = run_reference(primitive, *operands)
-    results = run_native(primitive, *operands, constant=constant, threads=threads)
+    results = run(primitive, *operands, constant=constant, threads=threads)
     label = f"{primitive} on {[None if operand is None else np.shape(operand) for operand in operands]}"
     for got, want in zip(results, wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), label

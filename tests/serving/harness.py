@@ -32,6 +32,7 @@ class FakeModel:
 
     platform = "fake"
     parameter_bytes = 1234
+    gpu = None
 
     def __init__(self, name="fake", compute=None, inputs=None, outputs=None, threads=1, checked=True):
         self.name = name

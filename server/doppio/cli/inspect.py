@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from doppio._errors import Error, one_line
-from doppio.cli.options import InitPath, ModelPath
+from doppio.cli.options import DeviceName, InitPath, ModelPath
 from doppio.cli.progress import progress_bar
+from doppio.graph.devices import Device
 from doppio.runtime.report import Report, report_on
 
 _LISTED_BLOBS = 8
@@ -18,10 +19,11 @@ def inspect(
     path: ModelPath,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     init: InitPath = None,
+    device: DeviceName = "cpu",
 ) -> None:
     """Show a model's inputs, outputs, nets and plan, and any operators that doppio lacks."""
     with progress_bar(f"Loading {path}") as progress:
-        report = report_on(path, init=init, progress=progress)
+        report = report_on(path, init=init, device=Device.named(device), progress=progress)
     print(json.dumps(report, indent=2) if as_json else "\n".join(map(one_line, _lines(report))))
     if report["error"] and not report["unsupported_operators"]:
         raise Error(f"{path}: {report['error']}")
@@ -36,7 +38,11 @@ def _lines(report: Report) -> Iterator[str]:
     for role, operators in report["nets"].items():
         yield from _section(f"{role.replace('_', ' ').capitalize()} net", _operators(operators))
     if report["plan"] is not None:
-        yield from _section("Plan", _steps(report["plan"]))
+        yield from _section("Plan", _steps(report["plan"], report["device"] != "cpu"))
+        if graph := report["cuda_graph"]:
+            yield from _section(
+                "CUDA graph", [f"none: {graph['obstacle']}" if graph["obstacle"] else "once shapes recur"]
+            )
         yield from _section("Python steps", report["python_steps"])
     elif not report["error"]:
         yield from _section("Plan", ["made when a request comes, since an input gives an axis or a rank"])
@@ -69,11 +75,12 @@ def _operators(operators: list[Report]) -> Iterator[str]:
         yield from _nested(list(map(_operators, op["nets"])))
 
 
-def _steps(steps: list[Report]) -> Iterator[str]:
+def _steps(steps: list[Report], with_devices: bool) -> Iterator[str]:
     for step in steps:
         primitive = " ".join(filter(None, [step["primitive"], step["detail"], "(Python)" * step["python"]]))
-        yield f"{primitive:32} {', '.join(step['results']):30} {step['operator']}"
-        yield from _nested(list(map(_steps, step["plans"])))
+        device = f"{step['device']:8}" * with_devices
+        yield f"{device}{primitive:32} {', '.join(step['results']):30} {step['operator']}"
+        yield from _nested([_steps(plan, with_devices) for plan in step["plans"]])
 
 
 def _nested(blocks: list[Iterator[str]]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from doppio._errors import Error
-from doppio.cli.options import InitPath, ModelPath, Threads
+from doppio.cli.options import DeviceName, GpuPrecision, InitPath, ModelPath, Threads
 from doppio.cli.progress import progress_bar
 from doppio.formats.files import opened, replacing
 from doppio.graph import dtypes
@@ -25,13 +25,15 @@ def run(
     destination: Annotated[Path, typer.Option("--output", metavar="OUT.npz", help="Where to write the outputs.")],
     init: InitPath = None,
     threads: Threads = 1,
+    device: DeviceName = "cpu",
+    precision: GpuPrecision = "fp32",
 ) -> None:
     """Run a model once on the arrays of an .npz file."""
     inputs = _read_arrays(source)
     if destination.is_file() and destination.stat().st_size and not zipfile.is_zipfile(destination):
         raise Error(f"{destination} exists and is not an .npz file; remove it or choose another output")
     with progress_bar(f"Loading {path}") as progress:
-        model = load_model(path, init=init, options=Options(threads=threads), progress=progress)
+        model = load_model(path, init=init, options=Options(device, threads, precision=precision), progress=progress)
     _write_arrays(destination, Predictor(model).run(inputs))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from doppio._errors import Error
-from doppio.cli.options import InitPath, Threads
+from doppio.cli.options import DeviceName, GpuPrecision, InitPath, Threads
 from doppio.cli.progress import progress_bar
 from doppio.examples import DIGITS
 from doppio.runtime import loading
@@ -20,6 +20,7 @@ from doppio.serving.signals import sleep_until_signalled, until_signalled
 _log = logging.getLogger(__name__)
 
 _MAX_WORKERS = 4096  # more is a slip, and would exhaust the machine before it failed
+_GPU_WORKERS = 4  # enough to overlap copies with kernels; each takes device memory
 
 
 def serve(
@@ -31,9 +32,16 @@ def serve(
     metrics_port: Annotated[int, typer.Option(min=0, max=65535, help="For /metrics; 0 picks a free port.")] = 8002,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, max=_MAX_WORKERS, help="Requests that can run at once.", show_default="the usable CPUs"),
+        typer.Option(
+            min=1,
+            max=_MAX_WORKERS,
+            help="Requests that can run at once.",
+            show_default="the usable CPUs; up to 4 on a GPU",
+        ),
     ] = None,
     threads: Threads = 1,
+    device: DeviceName = "cpu",
+    precision: GpuPrecision = "fp32",
 ) -> None:
     """Serve a model over gRPC, with the Open Inference Protocol."""
     if example == (path is not None):
@@ -41,9 +49,9 @@ def serve(
     source = DIGITS if path is None else path
     logging.basicConfig(format="doppio: %(message)s")
     logging.getLogger("doppio").setLevel(logging.INFO)
-    options = Options(threads=threads)
+    options = Options(device, threads, precision=precision)
     cpus = usable_cpus()
-    limits = Limits(workers=workers or cpus)
+    limits = Limits(workers=workers or (cpus if device == "cpu" else min(cpus, _GPU_WORKERS)))
 
     with until_signalled():
         from doppio.serving.server import Server  # imports gRPC, which the other commands do without

@@ -127,15 +127,20 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array | None], *, contiguous
     return _compute(primitive, arrays, types, contiguous=contiguous)
 
 
-def _compute(
-    primitive: Primitive, arrays: Sequence[Array | None], types: Sequence[Type], *, contiguous: bool
-) -> list[Array]:
+def check_extents(types: Sequence[Type]) -> None:
+    """Refuses results that could not be allocated."""
     for dtype, shape in types:
         if any(isinstance(size, int) and size < 0 for size in shape):
             raise InvalidInput(f"a size cannot be negative, got shape {list(shape)}")
         extent_bytes = math.prod(size or 1 for size in shape if isinstance(size, int)) * dtype.numpy.itemsize
         if extent_bytes > (sys.maxsize if 0 in shape else MEMORY_BYTES):
             raise LimitExceeded(f"a {dtype} tensor of shape {sizes.show(shape)} does not fit in memory")
+
+
+def _compute(
+    primitive: Primitive, arrays: Sequence[Array | None], types: Sequence[Type], *, contiguous: bool
+) -> list[Array]:
+    check_extents(types)
     try:
         with np.errstate(all="ignore"):
             results = primitive.compute(*arrays)

@@ -11,9 +11,13 @@ from doppio.formats.model import InputDeclaration
 from doppio.formats.reading import read_model
 from doppio.formats.scope import NO_HINT
 from doppio.graph import dtypes, sizes
+from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import DType
 from doppio.primitives.constants import Constant
 from doppio.runtime.cpu.plans import CpuPlan, assemble_plan, cpu_runner
+from doppio.runtime.cuda.device import Gpu, open_gpu
+from doppio.runtime.cuda.plans import GpuPlan, load_plan
+from doppio.runtime.cuda.worker import gpu_runner
 from doppio.runtime.options import Options
 from doppio.runtime.plans import Plan, compile_plan
 from doppio.runtime.program import Program, initialize, warn_of_ignored_arguments
@@ -43,7 +47,8 @@ class LoadedModel:
     outputs: tuple[TensorSpec, ...]
     parameter_bytes: int
     runner: _native.Runner
-    plan: CpuPlan | None  # for the advertised inputs; absent if each plan depends on the values of some
+    plan: CpuPlan | GpuPlan | None  # for the advertised inputs; absent if each plan depends on the values of some
+    gpu: Gpu | None
 
 
 def load_model(
@@ -53,9 +58,10 @@ def load_model(
     options: Options = _DEFAULT_OPTIONS,
     progress: Progress | None = None,
 ) -> LoadedModel:
+    _gpu_for(options)  # a missing one fails before a long read
     model = read_model(path, init=init, progress=progress)
     with blaming(path):
-        program = initialize(model)
+        program = initialize(model, Device.named(options.device))
         del model  # its init net may hold the weights
         return prepare(program, options)
 
@@ -67,12 +73,22 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
     if trace.error is not None and not pinned and not any(trace.feeds_to_pin()):
         raise Error(str(trace.error))
     warn_of_ignored_arguments(program.name, trace.lowerer.ignored_arguments)
-    releasable = () if pinned or program.overridable else _releasable(program)
-    plan = None if trace.error else assemble_plan(program, compile_plan(program, trace), releasable)
-    runner = cpu_runner(program, _interface(program), plan, options)
+    plan: CpuPlan | GpuPlan | None
+    if gpu := _gpu_for(options):
+        plan = None if trace.error else load_plan(gpu, program, compile_plan(program, trace))
+        runner = gpu_runner(gpu, program, _interface(program), plan, options)
+    else:
+        releasable = () if pinned or program.overridable else _releasable(program)
+        plan = None if trace.error else assemble_plan(program, compile_plan(program, trace), releasable)
+        runner = cpu_runner(program, _interface(program), plan, options)
     inputs, outputs = _input_specs(program, trace), _output_specs(program, plan)
     _native.trim_heap()
-    return LoadedModel(program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan)
+    return LoadedModel(program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan, gpu)
+
+
+def _gpu_for(options: Options) -> Gpu | None:
+    device = Device.named(options.device)
+    return None if device == CPU else open_gpu(device)
 
 
 def _releasable(program: Program) -> set[Constant]:

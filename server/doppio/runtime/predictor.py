@@ -12,7 +12,7 @@ from doppio._errors import InvalidInput
 from doppio.formats.files import StrPath
 from doppio.graph.dtypes import Array
 from doppio.runtime.loading import LoadedModel, TensorSpec, load_model
-from doppio.runtime.options import Options
+from doppio.runtime.options import Options, Precision
 
 
 class Predictor:
@@ -51,9 +51,12 @@ class Predictor:
         return f"<doppio.Predictor '{self._model.name}'>"
 
 
-def load(path: StrPath, *, init: StrPath | None = None, device: str = "cpu", threads: int = 1) -> Predictor:
+def load(
+    path: StrPath, *, init: StrPath | None = None, device: str = "cpu", threads: int = 1, precision: Precision = "fp32"
+) -> Predictor:
     """Loads the model in a file or folder and runs its global init net.
 
     `init` names the init net of a pair, if it is not beside `path`. `threads` is how many CPUs one run may use.
+    `device` is "cpu", "cuda" or "cuda:N". On a GPU, a `precision` of "tf32" or "fp16" speeds float32 products up.
     """
-    return Predictor(load_model(path, init=init, options=Options(device, threads)))
+    return Predictor(load_model(path, init=init, options=Options(device, threads, precision=precision)))

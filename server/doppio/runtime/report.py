@@ -8,11 +8,14 @@ from typing import Any
 from doppio._errors import Error
 from doppio.formats.files import Progress, StrPath
 from doppio.formats.reading import read_model
+from doppio.graph.devices import CPU, Device
 from doppio.graph.net import Net, Op
 from doppio.primitives.elementwise import NO_ACTIVATION, Activate
 from doppio.primitives.graph import Graph, Node
 from doppio.primitives.products import Linear
 from doppio.primitives.windows import Conv
+from doppio.runtime.cpu.plans import CpuPlan
+from doppio.runtime.cuda.schedule import schedule_on
 from doppio.runtime.dialects import dialect_of
 from doppio.runtime.loading import TensorSpec, prepare
 from doppio.runtime.program import initialize
@@ -20,8 +23,10 @@ from doppio.runtime.program import initialize
 Report = dict[str, Any]
 
 
-def report_on(path: StrPath, *, init: StrPath | None = None, progress: Progress | None = None) -> Report:
-    """A model that can be read but not run still gets a report, with the reason under "error"."""
+def report_on(
+    path: StrPath, *, init: StrPath | None = None, device: Device = CPU, progress: Progress | None = None
+) -> Report:
+    """A model that can be read but not run still gets a report, with the reason under "error". It needs no GPU."""
     model = read_model(path, init=init, progress=progress)
     dialect = dialect_of(model)
     loads = [Op("Load", outputs=list(model.parameters))] if model.parameters else []  # which the reader has done
@@ -38,20 +43,29 @@ def report_on(path: StrPath, *, init: StrPath | None = None, progress: Progress 
         "state": [],
         "parameter_bytes": sum(array.nbytes for array in model.parameters.values()),
         "nets": nets,
+        "device": str(device),
         "plan": None,
+        "cuda_graph": None,
         "python_steps": [],
         "unsupported_operators": dialect.unsupported([model.global_init, model.predict_init, model.predict]),
         "error": None,
     }
     try:
-        program = initialize(model)
+        program = initialize(model, device)
         del model  # its init net may hold the weights
         loaded = prepare(program)
     except Error as error:
         return report | {"error": str(error)}
-    if plan := loaded.plan:
-        report["plan"] = _steps(plan.graph, plan.python_nodes)
-        report["python_steps"] = [node.source for node in plan.graph.walk() if node in plan.python_nodes]
+    if isinstance(plan := loaded.plan, CpuPlan):
+        graph, python_nodes = plan.graph, plan.python_nodes
+        if device != CPU:
+            schedule = schedule_on(device, graph, keeps_devices=program.keeps_devices)
+            in_python = {node.results for node in python_nodes}
+            graph = schedule.graph
+            python_nodes = {node for node in graph.walk() if node.device == CPU and node.results in in_python}
+            report["cuda_graph"] = {"captured": schedule.obstacle is None, "obstacle": schedule.obstacle}
+        report["plan"] = _steps(graph, python_nodes)
+        report["python_steps"] = [node.source for node in graph.walk() if node in python_nodes]
     return report | {
         "inputs": [_tensor(spec) | {"optional": spec.optional} for spec in loaded.inputs],
         "outputs": [_tensor(spec) for spec in loaded.outputs],
@@ -88,6 +102,7 @@ def _steps(graph: Graph, python_nodes: Collection[Node]) -> list[Report]:
             "primitive": node.primitive.name,
             "detail": _detail(node),
             "operator": node.source,
+            "device": str(node.device),
             "results": list(map(str, node.results)),
             "python": node in python_nodes,
             "plans": [_steps(subgraph, python_nodes) for subgraph in node.primitive.subgraphs],

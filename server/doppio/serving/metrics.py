@@ -9,6 +9,7 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from doppio.runtime.cuda.device import Gpu
 from doppio.serving.addresses import Address, cannot_listen, resolve_free
 from doppio.serving.models import ModelTable, ModelVersion
 
@@ -58,6 +59,19 @@ class Metrics(Collector):
             for labels, served in labelled:
                 gauge.add_metric(labels, read(served))
             yield gauge
+
+        if gpus := {served.model.gpu for _, served in labelled if served.model.gpu}:
+            yield from _gpu_metrics(gpus)
+
+
+def _gpu_metrics(gpus: set[Gpu]) -> list[Metric]:
+    memory = GaugeMetricFamily("doppio_gpu_memory_bytes", "Device memory that doppio holds.", labels=["device"])
+    copied = CounterMetricFamily("doppio_gpu_copied_bytes", "Tensors sent each way.", labels=["device", "direction"])
+    for gpu in gpus:
+        memory.add_metric([str(gpu.device)], gpu.memory_bytes)
+        for direction, size_bytes in gpu.copied_bytes.items():
+            copied.add_metric([str(gpu.device), direction], size_bytes)
+    return [memory, copied]
 
 
 def _bucket_label(bound: float) -> str:

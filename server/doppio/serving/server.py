@@ -53,6 +53,13 @@ class Server:
 
     def add(self, model: LoadedModel, version: int = 1) -> None:
         self._models.add(ModelVersion(model, version, self._cpus, self._limits))
+        if model.gpu:
+            model.gpu.on_failure(self._report_failure)
+
+    def _report_failure(self, cause: str) -> None:
+        _log.error("no longer ready: %s", cause)
+        self._service.ready = False
+        self._grpc.report_not_serving()
 
     def start(self) -> None:
         self._service.ready = True

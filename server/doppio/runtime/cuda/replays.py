@@ -1,0 +1,90 @@
+"""Runs the core of a plan as a CUDA graph once its shapes recur."""
+
+from __future__ import annotations
+
+import logging
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from doppio.graph.dtypes import Array
+from doppio.primitives.graph import Value
+from doppio.runtime.cuda.device import CudaError
+from doppio.runtime.cuda.execution import Datum, Execution
+from doppio.runtime.cuda.plans import GpuPlan
+from doppio.runtime.cuda.stream import Stream
+
+_log = logging.getLogger(__name__)
+
+MAX_GRAPHS = 32  # of one worker
+_MAX_SEEN = 2 * MAX_GRAPHS  # shapes that recur more rarely would only push graphs out
+
+
+class _Recording(NamedTuple):
+    graph: int
+    # Each pinned array that the graph copies in, and what to fill it with: an input of the core, or fixed elements.
+    uploads: Sequence[tuple[Array, Value | Array]]
+    downloaded_bytes: int
+    results: Mapping[Value, Datum]  # what the core leaves for later steps
+
+
+class Replays:
+    """One worker's graphs. They point into its stream's pools, so `clear` them before those are released."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._recordings: OrderedDict[Hashable, _Recording] = OrderedDict()  # the last used last
+        self._seen: OrderedDict[Hashable, None] = OrderedDict()
+        self._can_capture = True
+
+    def run_core(self, plan: GpuPlan, execution: Execution) -> None:
+        """Step by step the first time, which also lets the pools grow and cuBLAS settle; as a graph from the second."""
+        if plan.schedule.obstacle or not self._can_capture:
+            return execution.run(plan.core)
+        inputs = {x: execution.array(x) for x in plan.core_inputs}
+        key = plan, *((x.dtype, x.shape) for x in inputs.values()), *(inputs[x].tobytes() for x in plan.core_sizes)
+        if key in self._recordings:
+            self._recordings.move_to_end(key)
+            return self._replay(self._recordings[key], inputs, execution)
+        if key not in self._seen:
+            self._seen[key] = None
+            if len(self._seen) > _MAX_SEEN:
+                self._seen.popitem(last=False)
+            return execution.run(plan.core)
+
+        del self._seen[key]
+        start = dict(execution.values)
+        try:
+            with self._stream.gpu.translating():
+                self._recordings[key] = self._record(plan, inputs, execution)
+        except CudaError as error:
+            _log.warning("a worker cannot capture CUDA graphs, so it launches each kernel from now on: %s", error)
+            self._can_capture, execution.values = False, start
+            return execution.run(plan.core)
+        if len(self._recordings) > MAX_GRAPHS:
+            self._stream.destroy(self._recordings.popitem(last=False)[1].graph)
+        return self._stream.replay(self._recordings[key].graph)
+
+    def _record(self, plan: GpuPlan, inputs: Mapping[Value, Array], execution: Execution) -> _Recording:
+        earlier = set(execution.values)
+        execution.uploads, execution.downloads = [], []
+        graph = self._stream.capture(lambda: execution.run(plan.core))
+        return _Recording(
+            graph,
+            [(staging, x if x in inputs else staging.copy()) for x, staging in execution.uploads],
+            sum(staging.nbytes for staging in execution.downloads),
+            {x: datum for x, datum in execution.values.items() if x not in earlier},
+        )
+
+    def _replay(self, recording: _Recording, inputs: Mapping[Value, Array], execution: Execution) -> None:
+        for staging, source in recording.uploads:
+            staging[...] = inputs[source] if isinstance(source, Value) else source
+        self._stream.replay(recording.graph)
+        execution.values.update(recording.results)
+        self._stream.gpu.count_copy("to_device", sum(staging.nbytes for staging, _ in recording.uploads))
+        self._stream.gpu.count_copy("to_host", recording.downloaded_bytes)
+
+    def clear(self) -> None:
+        self._seen.clear()
+        while self._recordings:
+            self._stream.destroy(self._recordings.popitem()[1].graph)
