@@ -1,13 +1,21 @@
-import os
+import functools
+import hashlib
+import json
 
 import pytest
 
-from doppio.runtime.cuda import device, libraries, memory
+import doppio
+from doppio.runtime.cuda import device, kernels, libraries, memory
+from tests.runtime.cuda.harness import INSTANCES, ON_REAL_GPU
 from tests.stand_in import libraries_of
 from tests.stand_in.compiler import SANITIZED
 from tests.stand_in.machine import Machine
 
-ON_REAL_GPU = os.environ.get("DOPPIO_TEST_GPU") == "real"
+
+def _record_and_compile(nvrtc, kernel, architecture):
+    INSTANCES.mkdir(parents=True, exist_ok=True)
+    (INSTANCES / hashlib.sha256(kernel.source.encode()).hexdigest()[:16]).write_text(json.dumps(kernel))
+    return kernels.compile_kernel(nvrtc, kernel, architecture)
 
 
 @pytest.fixture
@@ -15,6 +23,7 @@ def machine(monkeypatch):
     """A new stand-in, which "cuda" means for the length of the test."""
     machine = Machine()
     monkeypatch.setattr(libraries, "load", lambda: libraries_of(machine))
+    monkeypatch.setattr(device, "compile_kernel", _record_and_compile)
     device.open_gpu.cache_clear()
     yield machine
     device.open_gpu.cache_clear()
@@ -23,8 +32,9 @@ def machine(monkeypatch):
 
 @pytest.fixture
 def gpu(request, monkeypatch):
-    """The real GPU under `make test-gpu`, and otherwise the stand-in."""
+    """The real GPU under `make test-gpu`, and otherwise the stand-in. `doppio.load` then loads onto it."""
     if not ON_REAL_GPU:
         request.getfixturevalue("machine")
     if SANITIZED:  # a kernel that overruns a tensor must not land in the slack of its block
         monkeypatch.setattr(memory, "block_size", lambda size_bytes: size_bytes)
+    monkeypatch.setattr(doppio, "load", functools.partial(doppio.load, device="cuda"))

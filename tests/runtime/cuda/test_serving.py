@@ -1,0 +1,52 @@
+import contextlib
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from tritonclient.utils import InferenceServerException
+
+from doppio.runtime.loading import load_model
+from doppio.runtime.options import Options
+from tests.corpus import BUNDLES, assert_all_match, bundle_cases
+from tests.runtime.cuda.harness import ON_REAL_GPU
+from tests.serving.harness import start_server
+from tests.serving.process import DOPPIO, exit_of, serving
+from tests.stand_in.machine import ILLEGAL_ADDRESS
+
+pytestmark = pytest.mark.cuda
+
+PROGRAM = DOPPIO if ON_REAL_GPU else (sys.executable, "-m", "tests.stand_in")
+
+
+@pytest.mark.parametrize("name", ["dlrm_small", "resnet_tiny"])
+def test_four_workers_answer_concurrent_clients(name):
+    cases = bundle_cases(name) * 16
+    with serving(BUNDLES / name, "--device", "cuda", "--workers", 4, program=PROGRAM) as clients:
+        loaded = clients.metric("doppio_gpu_copied_bytes_total", device="cuda:0", direction="to_device")
+        with ThreadPoolExecutor(8) as threads:
+            for got, (_, want) in zip(threads.map(lambda case: clients.infer(name, case[0]), cases), cases, strict=True):
+                assert_all_match(got, want)
+
+        sent, answered = (sum(x.nbytes for case in cases for x in case[side].values()) for side in (0, 1))
+        assert clients.metric("doppio_gpu_copied_bytes_total", direction="to_device") == loaded + sent
+        assert clients.metric("doppio_gpu_copied_bytes_total", direction="to_host") == answered
+        assert clients.metric("doppio_gpu_memory_bytes", device="cuda:0") > loaded > 0
+        clients.process.send_signal(signal.SIGTERM)
+        status, errors = exit_of(clients.process)
+        assert status == 0, errors
+
+
+def test_a_fatal_device_error_turns_readiness_off(machine):
+    (inputs, outputs), *_ = bundle_cases("mlp")
+    with contextlib.ExitStack() as stack:
+        clients = start_server(stack, load_model(BUNDLES / "mlp", options=Options("cuda")))
+        assert_all_match(clients.infer("mlp", inputs), outputs)
+        assert clients.triton.is_server_ready()
+        machine.fatal_status = ILLEGAL_ADDRESS
+        with pytest.raises(InferenceServerException, match=r"UNAVAILABLE.*cannot be used"):
+            clients.infer("mlp", inputs)
+        assert (clients.triton.is_server_ready(), clients.triton.is_model_ready("mlp")) == (False, False)
+        health = health_pb2_grpc.HealthStub(clients.channel).Check(health_pb2.HealthCheckRequest())
+        assert health.status == health_pb2.HealthCheckResponse.NOT_SERVING
