@@ -11,7 +11,8 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
-.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-exports test-models test-package bench lint format clean
+.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-cuda test-exports \
+	test-models test-package bench lint format clean
 
 install: $(VENV)/.built
 
@@ -61,6 +62,19 @@ $(TORCH_VENV)/.installed: tests/formats/onnx/real_models/requirements.txt
 	$(PYTHON) -m venv $(TORCH_VENV)
 	$(TORCH_VENV)/bin/python -m pip install --quiet -r $<
 	touch $@
+
+$(VENV)/.cuda: $(VENV)/.tools requirements-cuda.txt
+	$(BIN)/python -m pip install --quiet -r requirements-cuda.txt
+	touch $@
+
+# The GPU back end without a GPU: on the stand-in with sanitizers, then every kernel that ran there through NVRTC.
+SANITIZERS = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16
+test-cuda: install $(VENV)/.cuda
+	rm -rf build/kernel-instances
+	$(SANITIZERS) OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -m cuda -n auto --capture=sys tests/runtime/cuda \
+		--ignore tests/runtime/cuda/test_toolkit.py
+	$(BIN)/python -m pytest -m cuda tests/runtime/cuda/test_toolkit.py
 
 test-package: install
 	$(BIN)/python -m pytest -m package tests/packaging

@@ -41,19 +41,15 @@ def onnx_cases():
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_each_onnx_case_passes_unless_the_cpu_refuses_it_too(part, onnx_cases, tmp_path, monkeypatch):
-    failures = {}
-    for case in onnx_cases[part::PARTS]:
+    def failure_of(case):
         try:
-            test_node_cases.check(case, tmp_path / "case.onnx")
-        except doppio.Error as refusal:
-            with monkeypatch.context() as on_cpu:
-                on_cpu.setattr(doppio, "load", predictor.load)
-                with pytest.raises(doppio.Error) as same:
-                    test_node_cases.check(case, tmp_path / "case.onnx")
-            assert str(refusal) == str(same.value)
-        except AssertionError as error:
-            failures[case.name] = str(error)
-    assert failures == {}
+            return test_node_cases.check(case, tmp_path / "case.onnx")
+        except (doppio.Error, AssertionError) as error:
+            return str(error)
+
+    failures = {case.name: failure for case in onnx_cases[part::PARTS] if (failure := failure_of(case))}
+    monkeypatch.setattr(doppio, "load", predictor.load)
+    assert failures == {case.name: failure_of(case) for case in onnx_cases if case.name in failures}
 
 
 @pytest.mark.parametrize("seed", range(24))

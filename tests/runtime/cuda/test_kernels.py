@@ -218,7 +218,9 @@ def test_products(dtype):
             itertools.product((False, True), repeat=2), [((), ()), ((3,), (1,)), ((2, 1), (1, 3)), ((1, 1), (2, 3))]
         ):
             a, b = sample((*batches[0], rows, depth), dtype), sample((*batches[1], depth, columns), dtype)
-            assert_matches_reference(MatMul(*flips), a.mT if flips[0] else a, b.mT if flips[1] else b, **tolerance(dtype))
+            assert_matches_reference(
+                MatMul(*flips), a.mT if flips[0] else a, b.mT if flips[1] else b, **tolerance(dtype)
+            )
 
 
 @pytest.mark.parametrize("rows", [0, 1, 4, 5])

@@ -26,7 +26,9 @@ def test_four_workers_answer_concurrent_clients(name):
     with serving(BUNDLES / name, "--device", "cuda", "--workers", 4, program=PROGRAM) as clients:
         loaded = clients.metric("doppio_gpu_copied_bytes_total", device="cuda:0", direction="to_device")
         with ThreadPoolExecutor(8) as threads:
-            for got, (_, want) in zip(threads.map(lambda case: clients.infer(name, case[0]), cases), cases, strict=True):
+            for got, (_, want) in zip(
+                threads.map(lambda case: clients.infer(name, case[0]), cases), cases, strict=True
+            ):
                 assert_all_match(got, want)
 
         sent, answered = (sum(x.nbytes for case in cases for x in case[side].values()) for side in (0, 1))

@@ -15,7 +15,9 @@ from tests.serving.process import DOPPIO
 
 
 def steps_of(report):
-    return [(step["primitive"], step["device"]) for step in report["plan"] if step["primitive"] not in ("Dims", "Check")]
+    return [
+        (step["primitive"], step["device"]) for step in report["plan"] if step["primitive"] not in ("Dims", "Check")
+    ]
 
 
 def test_without_cupy_the_error_says_what_to_install(monkeypatch):
