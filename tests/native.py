@@ -10,7 +10,7 @@ from doppio.primitives.graph import Graph, Node, NotStatic, Type, Value
 from doppio.runtime.cpu.assembly import Assembler
 
 
-def compile_graph(graph, *, threads=1, python_steps=False):
+def compile_graph(graph, *, threads=1, python_steps=False, limit_bytes=1 << 32):
     """A function from the graph's input arrays to its output arrays."""
     assembler = Assembler(graph)
     assert python_steps or not assembler.python_nodes, "a primitive has no native step for these operands"
@@ -24,7 +24,7 @@ def compile_graph(graph, *, threads=1, python_steps=False):
     def no_other_plan(arrays):
         raise AssertionError("the arrays do not have the graph's types and ranks")
 
-    runner = _native.CpuRunner(interface, dict, no_other_plan, assembler.plan(feeds, []), threads, 1 << 32)
+    runner = _native.CpuRunner(interface, dict, no_other_plan, assembler.plan(feeds, []), threads, limit_bytes)
     session = _native.Session(runner)
     return lambda *arrays: list(session.run({str(index): array for index, array in enumerate(arrays)}).values())
 

@@ -1,6 +1,7 @@
 #include "kernels/cpu/elementwise.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/vector_math.h"
@@ -35,7 +36,10 @@ class RowReader {
   DOPPIO_INLINE RowReader(const Plane& plane, int64_t row)
       : data_(static_cast<const T*>(plane.data) + row * plane.row_stride), stride_(plane.column_stride) {
     if (stride_ != 0) return;
-    for (T& copy : copies_) std::memcpy(&copy, data_, sizeof(T));
+    std::conditional_t<sizeof(T) == 1, uint8_t, uint32_t> bits;
+    std::memcpy(&bits, data_, sizeof bits);
+    const auto vector = bits + VectorOf<decltype(bits)>{};  // a load of several stores' bytes would wait for them all
+    std::memcpy(copies_, &vector, sizeof vector);
     data_ = copies_;
   }
 

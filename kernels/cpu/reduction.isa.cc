@@ -126,12 +126,27 @@ void reduce(const float* x, Lines lines, float* y) {
   for (int64_t row = 0; row < lines.count; ++row) y[row] = reduce_row<Reducer>(x + row * lines.length, lines.length);
 }
 
+// For x <= 0. Results below 8e-39 become 0, which spares a third of the work of exp.
+DOPPIO_INLINE Vec exp_of_negative(Vec x) {
+  const auto [exponent, fraction] = split_exp(max(x, splat(-88.f)));  // the exponent is -127 or more
+  const Vec scale = power_of_two(exponent);
+  return fma(scale, fraction, scale);
+}
+
 // A NaN may be missed by the maximum, but it still reaches every result through the sum.
 void softmax_row(const float* x, int64_t length, bool logarithm, float* y) {
+  constexpr int kTogether = 4;  // vectors that are added as floats, before their sum is widened
   const float highest = reduce_row<Extreme<max, -1>>(x, length);
   Doubles sums;
-  for_each_vector(0, length, [&](int64_t i, auto... lanes) {
-    const Vec power = exp(padded(load(x + i, lanes...) - highest, -kInfinity, lanes...));
+  int64_t first = 0;
+  for (; first + kTogether * kLanes <= length; first += kTogether * kLanes) {
+    Vec powers[kTogether];
+    unroll<1, kTogether>([&](int, int v) { powers[v] = exp_of_negative(load(x + first + v * kLanes) - highest); });
+    unroll<1, kTogether>([&](int, int v) { store(y + first + v * kLanes, powers[v]); });
+    sums += Doubles((powers[0] + powers[1]) + (powers[2] + powers[3]));
+  }
+  for_each_vector(first, length, [&](int64_t i, auto... lanes) {
+    const Vec power = exp_of_negative(padded(load(x + i, lanes...) - highest, -kInfinity, lanes...));
     store(y + i, power, lanes...);
     sums += Doubles(power);
   });
@@ -158,7 +173,7 @@ void softmax(const float* x, Lines lines, bool logarithm, float* y) {
     for (int64_t i = first; i < end; i += step) highest = max(highest, load(x + i, lanes...));
     Doubles sums;
     for (int64_t i = first; i < end; i += step) {
-      const Vec shifted = load(x + i, lanes...) - highest, power = exp(shifted);
+      const Vec shifted = load(x + i, lanes...) - highest, power = exp_of_negative(shifted);
       store(y + i, logarithm ? shifted : power, lanes...);
       sums += Doubles(power);
     }

@@ -24,7 +24,7 @@ DOPPIO_INLINE Vec polynomial(Vec x, float constant, Higher... higher) {
 DOPPIO_INLINE Vec round(Vec x) { return select(abs(x) < 0x1p23f, copysign(abs(x) + 0x1p23f - 0x1p23f, x), x); }
 DOPPIO_INLINE Vec floor(Vec x) { return select(round(x) > x, round(x) - 1.f, round(x)); }
 
-// For exponents in [-126, 127].
+// For exponents in [-126, 127]; -127 gives 0.
 DOPPIO_INLINE Vec power_of_two(IntVec exponent) { return Vec((UintVec(exponent) + 127) << 23); }
 
 // e^x = 2^exponent * (1 + fraction)

@@ -7,7 +7,7 @@ import pytest
 import doppio
 from doppio.primitives import ops
 from doppio.primitives.embeddings import DequantizeRows, EmbeddingBag, QuantizeRows
-from tests.native import assert_matches_reference, compile_graph, run_reference, trace
+from tests.native import assert_matches_reference, compile_graph, run_native, run_reference, trace
 from tests.samples import NUMBERS, assert_both_refuse, assert_same_bits, generator, sample, tolerance
 
 POOLINGS = ["sum", "mean", "max"]
@@ -122,6 +122,14 @@ def test_quantising_gives_the_same_bytes_and_back(isa, bits):
         assert_matches_reference(DequantizeRows(bits), run_reference(QuantizeRows(bits), x)[0], atol=1e-3, rtol=1e-6)
     assert_same_bits(QuantizeRows(bits), sample((0, 2)))
     assert_same_bits(DequantizeRows(bits), np.zeros((2, bits), np.uint8))
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_row_that_is_not_finite_does_not_come_back_finite(isa, bits):
+    x = sample((4, 10))
+    x[:3, 5] = np.nan, np.inf, -np.inf
+    (back,) = run_native(DequantizeRows(bits), *run_native(QuantizeRows(bits), x))
+    assert np.isfinite(back).sum(axis=1).tolist() == [0, 0, 0, 10]
 
 
 def test_rows_of_impossible_sizes_are_refused():

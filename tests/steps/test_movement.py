@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import doppio
+from doppio.primitives import ops
 from doppio.primitives.movement import Concat, Expand, Pad, Slice, Transpose
-from tests.native import run_native
+from doppio.primitives.reductions import Reduce
+from tests.native import compile_graph, run_native, trace
 from tests.samples import ONE_OF_EACH_SIZE, assert_both_refuse, assert_same_bits, sample, sizes
 
 each_size = pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)
@@ -65,6 +67,29 @@ def test_slices(dtype):
 def test_a_slice_stays_inside_its_operand(start, count, step):
     message = f"cannot take {count} elements from {start} on axis 0, which has 5"
     assert_both_refuse(message, Slice((step,)), sample(5), sizes(start), sizes(count))
+
+
+@pytest.mark.parametrize(
+    ("primitive", "numbers", "copies"),
+    [
+        (Transpose((1, 0, 2)), [], False),
+        (Transpose((2, 1, 0)), [], True),
+        (Slice((1, 1, 1)), [(1, 0, 0), (200, 1, 300)], False),
+        (Slice((1, 1, 1)), [(0, 0, 1), (300, 1, 200)], True),
+    ],
+)
+def test_elements_that_stay_in_order_take_no_memory(primitive, numbers, copies):
+    def total(x):
+        moved = ops.apply(primitive, x, *map(ops.vector, numbers))
+        return ops.apply(Reduce("sum", (0, 1, 2)), moved)
+
+    x = np.ones((300, 1, 300), np.float32)
+    run = compile_graph(trace(total, x), limit_bytes=x.nbytes // 8)
+    if copies:
+        with pytest.raises(doppio.Error, match="memory limit"):
+            run(x)
+    else:
+        assert run(x)[0].item() == (60_000 if numbers else 90_000)
 
 
 def test_sizes_may_be_any_integers():

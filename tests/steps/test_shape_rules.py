@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import doppio
+from doppio.primitives.constants import constant_value
 from doppio.primitives.elementwise import Binary, Where
 from doppio.primitives.embeddings import DequantizeRows, EmbeddingBag, QuantizeRows
 from doppio.primitives.indexing import Gather, GatherElements, Repeat, Scatter
@@ -103,3 +104,25 @@ def test_a_step_agrees_with_its_rules(name):
             assert_matches_reference(*case)
             accepted += 1
     assert accepted >= TRIALS // 4
+
+
+def test_the_other_sizes_of_an_empty_tensor_cost_nothing():
+    x, none = np.empty((2**40, 3, 0), np.float32), np.int64([])
+    for primitive, *others in [
+        (Binary("add"), sample((3, 1))),
+        (Reduce("mean", (0, 2)),),
+        (Reduce("max", (1,)),),
+        (ArgReduce("max", 1),),
+        (CumSum(1),),
+        (Softmax(2),),
+        (LayerNorm(1, 0.0), None, None),
+        (TopK(1), np.int64(2)),
+        (Transpose((2, 0, 1)),),
+        (Concat(1), x),
+        (Pad("edge"), np.int64([1, 1, 0, 1, 1, 0]), None),
+        (Gather(1), np.int64([2, 0])),
+        (Scatter(), none, x[:0]),
+    ]:
+        operands = [None if each is None else constant_value(np.asarray(each)) for each in (x, *others)]
+        expected = [tuple(type.shape) for type in primitive.result_types(operands)]
+        assert [result.shape for result in run_native(primitive, x, *others)] == expected, primitive

@@ -214,6 +214,18 @@ BroadcastKernel scalar_kernel(std::string_view op) {
   return nullptr;
 }
 
+template <typename Operator>
+bool of_truths(uint8_t a, uint8_t b) {
+  return Operator()(a != 0, b != 0);
+}
+
+// Attention masks are large enough to be worth keeping as bytes.
+BroadcastKernel logical_kernel(std::string_view op) {
+  if (op == "and") return combine<uint8_t, of_truths<std::bit_and<>>>;
+  if (op == "or") return combine<uint8_t, of_truths<std::bit_or<>>>;
+  return nullptr;
+}
+
 using VectorKernel = BroadcastKernel ElementwiseKernels::*;
 
 VectorKernel vector_kernel(std::string_view op) {
@@ -246,6 +258,9 @@ void run_integer_division(StepContext& context, BroadcastKernel kernel, DType dt
 
 std::unique_ptr<Step> make_binary(StepSpec& spec) {
   const std::string& op = spec.attributes().text("op");
+  if (spec.input(0).dtype == DType::kBool && logical_kernel(op)) {
+    return step_calling(run_scalars, 2, logical_kernel(op), DType::kBool);
+  }
   const bool compares = op == "equal" || op == "less" || op == "less_equal";
   const bool divides = op == "divide" || op == "mod" || op == "fmod";
   const DType dtype = compares ? DType::kBool : working_type(spec.input(0).dtype);

@@ -22,6 +22,14 @@ void copy_as_int64(const Tensor& tensor, int64_t count, int64_t* to) {
   asm volatile("" ::: "memory");  // or the compiler might take later reads of the copy from the original
 }
 
+void copy_rows(const std::byte* from, auto row_bytes, const int64_t* indices, int64_t count, std::byte* to) {
+  constexpr int64_t kRowsAhead = 8;
+  for (int64_t i = 0; i < count; ++i) {
+    if (row_bytes > 8 && i + kRowsAhead < count) __builtin_prefetch(from + indices[i + kRowsAhead] * row_bytes);
+    std::memcpy(to + i * row_bytes, from + indices[i] * row_bytes, row_bytes);
+  }
+}
+
 int64_t row_bytes_of(const Tensor& x) { return checked_mul(x.shape().product(1, x.rank()), size_of(x.dtype())); }
 
 void gather(StepContext& context, int axis, bool wraps) {
@@ -166,11 +174,14 @@ const int64_t* checked_indices(const Tensor& indices, int64_t size, bool wraps, 
   const int64_t count = indices.elements(), lowest = wraps ? -size : 0;
   int64_t* copy = scratch.allocate<int64_t>(count);
   copy_as_int64(indices, count, copy);
+  uint64_t signs = 0;  // of each index and of its distance from the last row, in a loop that vectorises
+  for (int64_t i = 0; i < count; ++i) signs |= copy[i] | scalar::subtract(size - 1, copy[i]);
+  if (static_cast<int64_t>(signs) >= 0) return copy;
+
   for (int64_t i = 0; i < count; ++i) {
-    if (static_cast<uint64_t>(copy[i]) < static_cast<uint64_t>(size)) [[likely]]
-      continue;
-    require(copy[i] >= lowest && copy[i] < 0, "index ", copy[i], " at position ", +i, " is out of range [", lowest,
-            ", ", size, ")");
+    if (copy[i] >= 0 && copy[i] < size) continue;
+    require(copy[i] >= lowest && copy[i] < 0, "index ", copy[i], " at position ", i, " is out of range [", lowest, ", ",
+            size, ")");
     copy[i] += size;
   }
   return copy;
@@ -190,13 +201,7 @@ const int64_t* checked_offsets(const Tensor& lengths, kernels::Scratch& scratch)
 }
 
 void gather_rows(const std::byte* from, int64_t row_bytes, const int64_t* indices, int64_t count, std::byte* to) {
-  constexpr int64_t kRowsAhead = 8;
-  with_constant_size(row_bytes, [=](auto size) {
-    for (int64_t i = 0; i < count; ++i) {
-      if (size > 8 && i + kRowsAhead < count) __builtin_prefetch(from + indices[i + kRowsAhead] * size);
-      std::memcpy(to + i * size, from + indices[i] * size, size);
-    }
-  });
+  with_constant_size(row_bytes, [=](auto size) { copy_rows(from, size, indices, count, to); });
 }
 
 }  // namespace doppio

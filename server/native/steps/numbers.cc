@@ -103,8 +103,8 @@ class Conversion {
  public:
   Conversion(DType from, DType to) : from_bytes_(size_of(from)), to_bytes_(size_of(to)) {
     using enum DType;
-    if (from == kUint8 && to == kFloat32) {  // images
-      then(vectorised().from_bytes);
+    if ((from == kUint8 || from == kBool) && to == kFloat32) {  // images and masks
+      then(from == kBool ? cast_all<Bool, float> : vectorised().from_bytes);
       return;
     }
     const DType working = working_type(from), target = is_float(to) ? working_type(to) : to;
