@@ -36,6 +36,7 @@ class FakeModel:
 
     def __init__(self, name="fake", compute=None, inputs=None, outputs=None, threads=1, checked=True):
         self.name = name
+        self.properties = {}
         self.inputs = inputs or [spec("x")]
         self.outputs = outputs or [spec("twice"), spec("total", shape=())]
         self.compute = compute or (lambda x: [2 * x, x.sum()])

@@ -71,7 +71,7 @@ def _group_inputs(graph: Graph, inputs: Collection[Value]) -> dict[Value, int]:
     bags = [node for node in graph.nodes if isinstance(node.primitive, EmbeddingBag)]
     for number, bag in enumerate(bags, start=ROWS + 1):
         table, indices, lengths, weights = bag.operands
-        if lengths and _common_length(lengths) is not None:
+        if lengths and common_length(lengths) is not None:
             continue
         items = [value for value in sources_of(filter(None, [indices or table, weights])) if value in groups]
         joined = {groups[value] for value in items} - {ROWS}
@@ -80,7 +80,7 @@ def _group_inputs(graph: Graph, inputs: Collection[Value]) -> dict[Value, int]:
     return {value: numbers[group] for value, group in groups.items()}
 
 
-def _common_length(lengths: Value) -> Size | None:
+def common_length(lengths: Value) -> Size | None:
     """That of every bag, where the net fills the lengths with a constant."""
     if lengths.producer and isinstance(lengths.producer.primitive, Expand):
         fill = lengths.producer.present_operands()[0]
@@ -186,7 +186,7 @@ class _Proof:
     def _note_bags(self, items: Value, lengths: Value, weights: Value | None, joined: list[Value]) -> bool:
         if set(joined) != {items, lengths, weights or items} or self._extent(weights or items) != self._extent(items):
             return False
-        if (length := _common_length(lengths)) is not None:
+        if (length := common_length(lengths)) is not None:
             return self._extent(items) == length * self._extent(lengths)
         while lengths.producer and isinstance(lengths.producer.primitive, Reshape):
             lengths = lengths.producer.present_operands()[0]

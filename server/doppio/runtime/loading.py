@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from doppio import _native
@@ -13,6 +15,7 @@ from doppio.formats.scope import NO_HINT
 from doppio.graph import dtypes, sizes
 from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import DType
+from doppio.passes.input_hints import input_hints
 from doppio.primitives.constants import Constant
 from doppio.runtime.cpu.plans import CpuPlan, assemble_plan, cpu_runner
 from doppio.runtime.cuda.device import Gpu, open_gpu
@@ -49,6 +52,7 @@ class LoadedModel:
     runner: _native.Runner
     plan: CpuPlan | GpuPlan | None  # for the advertised inputs; absent if each plan depends on the values of some
     gpu: Gpu | None
+    properties: Mapping[str, str]  # for the protocol's model metadata
 
 
 def load_model(
@@ -73,6 +77,7 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
     if trace.error is not None and not pinned and not any(trace.feeds_to_pin()):
         raise Error(str(trace.error))
     warn_of_ignored_arguments(program.name, trace.lowerer.ignored_arguments)
+    properties = {"doppio.inputs": json.dumps(_input_hints(program, trace), separators=(",", ":"))}
     plan: CpuPlan | GpuPlan | None
     if gpu := _gpu_for(options):
         plan = None if trace.error else load_plan(gpu, program, compile_plan(program, trace))
@@ -83,7 +88,9 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
         runner = cpu_runner(program, _interface(program), plan, options)
     inputs, outputs = _input_specs(program, trace), _output_specs(program, plan)
     _native.trim_heap()
-    return LoadedModel(program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan, gpu)
+    return LoadedModel(
+        program.name, program.platform, inputs, outputs, program.parameter_bytes, runner, plan, gpu, properties
+    )
 
 
 def _gpu_for(options: Options) -> Gpu | None:
@@ -112,6 +119,16 @@ def _input_specs(program: Program, trace: Trace) -> tuple[TensorSpec, ...]:
         shape = (-1,) * len(feed.shape) if feed.shape_pinned else feed.shape
         specs.append(TensorSpec(declaration.name, feed.dtype, shape, declaration.name in program.locals))
     return tuple(specs)
+
+
+def _input_hints(program: Program, trace: Trace) -> dict[str, object]:
+    """Call before the plan is assembled, which releases constants."""
+    read = {each.name: trace.inputs[each.name] for each in program.inputs if each.name in trace.inputs}
+    hints = {} if trace.error else input_hints(trace.graph, read, trace.equalities)
+    for each in program.inputs:
+        if each.example_shape is not None:
+            hints.setdefault(each.name, {})["example"] = each.example_shape
+    return hints
 
 
 def _output_specs(program: Program, plan: Plan | None) -> tuple[TensorSpec, ...]:

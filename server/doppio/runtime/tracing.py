@@ -65,7 +65,7 @@ class Trace:
         self._builder = Builder(program.pool)
         scope = Scope(self._find)
         try:
-            with self._builder.active(), noting_equalities() as self._equalities:
+            with self._builder.active(), noting_equalities() as self.equalities:
                 self.lowerer.lower(program.predict.ops, scope)
                 self.graph = self._builder.finish(
                     [self._result(scope, name) for name in program.outputs + program.state]
@@ -112,7 +112,7 @@ class Trace:
         """The feeds that can work with only one size on some axis, such as the features of a first layer."""
         names = {value: name for name, value in self.inputs.items()}
         narrowed: dict[str, FeedType] = {}
-        for a, b in self._equalities:
+        for a, b in self.equalities:
             if (solved := _solve(a - b)) and (name := names.get(solved[0].origin)) is not None:
                 feed = narrowed.get(name, self.signature[name])
                 shape = tuple(solved[1] if axis == solved[0].index else size for axis, size in enumerate(feed.shape))

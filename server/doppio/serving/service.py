@@ -65,6 +65,7 @@ class InferenceService:
             "platform": model.platform,
             "inputs": map(_tensor_metadata, model.inputs),
             "outputs": map(_tensor_metadata, model.outputs),
+            "properties": model.properties,
         }
 
 
