@@ -5,14 +5,15 @@ CAFFE2_VENV := .venv-caffe2
 CAFFE2_PYTHON ?= $(abspath $(CAFFE2_VENV))/bin/python
 TORCH_VENV := .venv-torch
 TORCH_PYTHON ?= $(abspath $(TORCH_VENV))/bin/python
-export CAFFE2_PYTHON TORCH_PYTHON
+TRITON_VENV ?= $(abspath .venv-triton)
+export CAFFE2_PYTHON TORCH_PYTHON TRITON_VENV
 export PATH := $(abspath $(BIN)):$(PATH)
 
 NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.txt
 CXX_FILES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
-.PHONY: install install-caffe2 serve test test-avx512 test-caffe2 test-cuda test-exports \
-	test-models test-package bench lint format clean
+.PHONY: install install-caffe2 install-triton serve test test-avx512 test-caffe2 test-cuda test-exports \
+	test-models test-package test-triton loadtest loadtest-plot bench lint format clean
 
 install: $(VENV)/.built
 
@@ -34,8 +35,23 @@ $(CAFFE2_VENV)/.installed: tests/oracle/requirements.txt
 	.ci/install-caffe2 $(CAFFE2_VENV)
 	touch $@
 
+# Real Triton and perf_analyzer, for x86-64 Linux.
+install-triton: $(TRITON_VENV)/.installed
+
+$(TRITON_VENV)/.installed: .ci/install-triton
+	.ci/install-triton $(TRITON_VENV)
+	touch $@
+
 serve: install
 	exec $(BIN)/doppio serve --example
+
+# Serves the example and sweeps it. More options: make loadtest OPTIONS="--duration 10"
+loadtest: install
+	PYTHONPATH=loadtest $(BIN)/python -m benchmarks.example_sweep build/loadtest $(OPTIONS)
+
+# The plot in the README. Run it on an idle machine.
+loadtest-plot: loadtest
+	cp build/loadtest/plot.svg docs/load-test.svg
 
 test: install
 	$(BIN)/python -m pytest
@@ -76,11 +92,14 @@ test-cuda: install $(VENV)/.cuda
 		--ignore tests/runtime/cuda/test_toolkit.py
 	$(BIN)/python -m pytest -m cuda tests/runtime/cuda/test_toolkit.py
 
+test-triton: install install-triton
+	$(BIN)/python -m pytest -m triton
+
 test-package: install
 	$(BIN)/python -m pytest -m package tests/packaging
 
 # All of them, or some: make bench NAMES="resnet50 dlrm"
-bench: install install-caffe2
+bench: install install-caffe2 $(if $(if $(NAMES),$(filter loadtest,$(NAMES)),all),install-triton)
 	PYTHONPATH=loadtest $(BIN)/python -m benchmarks $(NAMES)
 
 lint: install
@@ -97,4 +116,4 @@ format: $(VENV)/.tools
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build dist $(VENV) $(CAFFE2_VENV) $(TORCH_VENV)
+	rm -rf build dist $(VENV) $(CAFFE2_VENV) $(TORCH_VENV) .venv-triton

@@ -1,48 +1,19 @@
 """What more workers bring and what they cost, measured on `doppio serve` through tritonclient."""
 
-import contextlib
-import re
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import tritonclient.grpc as triton
 
 import doppio
 from benchmarks import models
-from benchmarks.figures import BenchmarkError, Figure, Tensors, check_answers, ratios, take_turns
+from benchmarks.figures import Figure, Tensors, check_answers, ratios, take_turns
+from benchmarks.servers import Server, serving
 
 _TURN_SECS = 2.0
-
-
-@dataclass(frozen=True)
-class _Server:
-    address: str
-    pid: int
-
-    def resident_bytes(self) -> int:
-        rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
-        return int(rollup.split("Rss:", 1)[1].split()[0]) << 10
-
-
-@contextlib.contextmanager
-def _serving(model: models.Model, workers: int) -> Iterator[_Server]:
-    options = ["--workers", str(workers), "--grpc-port", "0", "--metrics-port", "0"]
-    command = [sys.executable, "-m", "doppio", "serve", str(model.path), *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stderr
-            announcement = process.stderr.readline()
-            if not (found := re.search(r"(\S+) \(gRPC\)", announcement)):
-                raise BenchmarkError(f"the server did not start: {announcement}")
-            yield _Server(found[1], process.pid)
-        finally:
-            process.terminate()
 
 
 class _Load:
@@ -54,7 +25,7 @@ class _Load:
         self._inputs = [triton.InferInput(name, x.shape, "FP32").set_data_from_numpy(x) for name, x in case.items()]
         self._expected: Tensors = doppio.load(model.path).run(case)
 
-    def requests_per_sec(self, targets: Sequence[_Server], duration_secs: float = _TURN_SECS) -> float:
+    def requests_per_sec(self, targets: Sequence[Server], duration_secs: float = _TURN_SECS) -> float:
         """With one request in flight for each entry of `targets`."""
         end = time.perf_counter() + duration_secs
         with ThreadPoolExecutor(len(targets)) as threads:
@@ -62,7 +33,7 @@ class _Load:
             counts = list(threads.map(lambda server: self._send_until(server, end), targets))
         return sum(counts) / (time.perf_counter() - started)
 
-    def _send_until(self, server: _Server, end: float) -> int:
+    def _send_until(self, server: Server, end: float) -> int:
         count = 0
         with triton.InferenceServerClient(server.address) as client:
             while time.perf_counter() < end:
@@ -75,7 +46,11 @@ class _Load:
 def scaling(scratch: Path, rounds: int) -> Iterator[Figure]:
     model = models.resnet50(scratch)
     load = _Load(model)
-    with _serving(model, 1) as one, _serving(model, 1) as other, _serving(model, 2) as two:
+    with (
+        serving(model.path, workers=1) as one,
+        serving(model.path, workers=1) as other,
+        serving(model.path, workers=2) as two,
+    ):
         # Two requests in flight for each worker, so that none waits for a client.
         contestants = {"one": [one] * 2, "two": [two] * 4, "apart": [one, other] * 2}
         load.requests_per_sec([one, other, two, two], duration_secs=0.5)
@@ -92,7 +67,7 @@ def memory(scratch: Path, _rounds: int) -> Iterator[Figure]:
     load = _Load(model)
     resident = {}
     for workers in 1, 8:
-        with _serving(model, workers) as server:
+        with serving(model.path, workers=workers) as server:
             load.requests_per_sec([server] * 16)
             resident[workers] = server.resident_bytes()
     share = 100 * (resident[8] - resident[1]) / model.parameter_bytes

@@ -15,6 +15,7 @@ from tests.serving.process import exit_of, serving
 pytestmark = [pytest.mark.package, pytest.mark.timeout(1800)]
 
 ROOT = Path(__file__).parents[2]
+PACKAGES = {"doppio", "doppio_loadtest"}
 # Nothing of the development environment may help: neither its modules nor its build tools.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_", "VIRTUAL_"))}
 ENVIRONMENT["PATH"] = os.pathsep.join(each for each in os.get_exec_path() if Path(each) != Path(sys.prefix, "bin"))
@@ -51,7 +52,7 @@ def wheel(repository, tmp_path_factory):
 def install(folder, *requirements):
     run(sys.executable, "-m", "venv", folder, cwd=folder)
     run(folder / "bin/pip", "install", *requirements, cwd=folder)
-    assert top_level_names(python(folder, "print(*metadata.files('doppio'), sep='\\n')").splitlines()) == {"doppio"}
+    assert top_level_names(python(folder, "print(*metadata.files('doppio'), sep='\\n')").splitlines()) == PACKAGES
 
 
 def python(folder, code):
@@ -67,15 +68,17 @@ def assert_serves_the_example(folder):
     with serving("--example", program=[folder / "bin/doppio"], cwd=folder, env=ENVIRONMENT) as clients:
         answer = clients.infer("digits", {"pixels": pixels[:10].astype("float32")})
         assert answer["probabilities"].argmax(axis=1).tolist() == labels[:10].tolist()
+        load = "--model", "digits", "--concurrency", "2", "--duration", "0.2", "--max-error-rate", "0"
+        assert "p99" in run(folder / "bin/doppio-loadtest", "--url", clients.address, *load, cwd=folder)
         clients.process.terminate()
         assert exit_of(clients.process) == (0, "")
 
 
-def test_the_wheel_holds_the_typed_package_and_nothing_else(wheel):
+def test_the_wheel_holds_the_typed_packages_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    assert top_level_names(names) == {"doppio"}
-    assert {"doppio/py.typed", "doppio/_native.pyi"} <= set(names)
+    assert top_level_names(names) == PACKAGES
+    assert {"doppio/py.typed", "doppio/_native.pyi", "doppio_loadtest/py.typed"} <= set(names)
 
 
 def test_the_wheel_serves_on_protobuf_6_and_imports_beside_tritonclient(wheel, tmp_path):

@@ -1,0 +1,69 @@
+"""Real Triton and perf_analyzer, as `make install-triton` installs them."""
+
+import contextlib
+import csv
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import BenchmarkError
+
+_START_SECS = 120
+
+
+def _program(name: str) -> Path:
+    path = Path(os.environ.get("TRITON_VENV", ".venv-triton"), "bin", name)
+    if not path.exists():
+        raise BenchmarkError(f"there is no {path}; run `make install-triton`")
+    return path
+
+
+def add_model(repository: Path, name: str, config: str, source: str) -> None:
+    """One for the Python back end."""
+    (repository / name / "1").mkdir(parents=True)
+    (repository / name / "config.pbtxt").write_text(f'backend: "python"\n{config}')
+    (repository / name / "1" / "model.py").write_text(source)
+
+
+@contextlib.contextmanager
+def serving(repository: Path, *options: str) -> Iterator[str]:
+    """Its gRPC address, once the models have loaded."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:  # Triton does not say which port 0 became
+        port = taken.getsockname()[1]
+    command = [
+        str(_program("tritonserver")),
+        f"--model-repository={repository}",
+        *("--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"),
+        "--exit-timeout-secs=1",
+        *options,
+    ]
+    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            give_up_at = time.monotonic() + _START_SECS
+            while "Started GRPCInferenceService" not in (said := Path(log.name).read_text(errors="replace")):
+                if process.poll() is not None or time.monotonic() > give_up_at:
+                    raise BenchmarkError(f"Triton did not start: {said[-2000:]}")
+                time.sleep(0.1)
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def perf_analyzer(address: str, model: str, concurrency: int, window_secs: float, *options: str) -> float:
+    """Requests a second over three windows, however much they differ."""
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Path(scratch, "figures.csv")
+        command = [
+            str(_program("perf_analyzer")),
+            *("-i", "grpc", "-u", address, "-m", model, "-f", str(table), f"--concurrency-range={concurrency}"),
+            *(f"--measurement-interval={window_secs * 1000:.0f}", "--stability-percentage=999", *options),
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode or not table.exists():
+            raise BenchmarkError(f"perf_analyzer failed: {(done.stdout + done.stderr)[-2000:]}")
+        (row,) = csv.DictReader(table.read_text().splitlines())
+    return float(row["Inferences/Second"])
