@@ -102,6 +102,9 @@ test-package: install
 bench: install install-caffe2 $(if $(if $(NAMES),$(filter loadtest,$(NAMES)),all),install-triton)
 	PYTHONPATH=loadtest $(BIN)/python -m benchmarks $(NAMES)
 
+docs: install
+	$(BIN)/python docs/generate_operator_table.py
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
