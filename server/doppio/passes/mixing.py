@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from doppio.primitives.elementwise import Activate, Binary, Cast, Unary, Where
 from doppio.primitives.embeddings import DequantizeRows, EmbeddingBag, QuantizeRows
+from doppio.primitives.features import HashIds, SearchColumns
 from doppio.primitives.indexing import Gather, GatherElements, SearchSorted
 from doppio.primitives.movement import Concat, Copy, Expand, Pad, Reshape, Slice, Transpose
 from doppio.primitives.primitive import Primitive
@@ -21,7 +22,7 @@ def mixed_axes(primitive: Primitive, position: int, rank: int) -> Container[int]
     are the caller's to judge.
     """
     match primitive, position:
-        case Activate() | Unary() | Binary() | Where() | Cast() | Copy(), _:
+        case Activate() | Unary() | Binary() | Where() | Cast() | Copy() | HashIds(), _:
             return ()
         case (Reshape() | Transpose() | Expand() | Slice() | Pad(), 0) | (Gather() | SearchSorted(), 1):
             return ()
@@ -33,7 +34,7 @@ def mixed_axes(primitive: Primitive, position: int, rank: int) -> Container[int]
             return axes
         case LayerNorm(axis), 0:
             return range(axis, rank)
-        case Linear() | LRN(), 0 | 3:
+        case Linear() | LRN() | SearchColumns(), 0 | 3:
             return (rank - 1,)
         case MatMul(transpose_a, transpose_b), _:
             return (rank - 2 if (not transpose_b if position else transpose_a) else rank - 1,)

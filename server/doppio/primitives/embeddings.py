@@ -24,6 +24,7 @@ from doppio.primitives.primitive import (
     expect,
     expect_dtype,
     expect_rank,
+    same_shape,
     same_size,
 )
 
@@ -136,3 +137,28 @@ class QuantizeRows(Primitive):
             nibbles = np.rint((x - low) * (1 / scale.astype(np.float32))).clip(0, 15).astype(np.uint8)
             codes = nibbles[:, ::2] | nibbles[:, 1::2] << 4
         return np.concatenate([codes, scale.view(np.uint8), low.view(np.uint8)], axis=1)
+
+
+@dataclass(frozen=True)
+class GatherAndFuseRows(Primitive):
+    """(uint8 codes [R, D], float32 [R, 2], indices [N]) -> 8-bit rows [N, D + 8]
+
+    For a table that keeps each row's scale and minimum apart from its codes.
+    """
+
+    index_operands = (2,)
+
+    def infer(self, codes: Value, trailers: Value, indices: Value) -> Type:
+        for operand, allowed, rank, what in (
+            (codes, (dtypes.uint8,), 2, "codes"),
+            (trailers, (dtypes.float32,), 2, "scales and minimums"),
+            (indices, INDICES, 1, "indices"),
+        ):
+            expect_dtype(operand, allowed, what)
+            expect_rank(operand, rank, what)
+        same_shape(trailers.shape, (codes.shape[0], 2), "scales and minimums")
+        return Type(dtypes.uint8, (indices.shape[0], codes.shape[1] + 8))
+
+    def compute(self, codes: Array, trailers: Array, indices: Array) -> Array:
+        check_indices(indices, len(codes))
+        return np.concatenate([codes[indices], np.ascontiguousarray(trailers[indices]).view(np.uint8)], axis=1)

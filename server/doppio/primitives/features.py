@@ -9,7 +9,7 @@ import numpy as np
 from doppio.graph import dtypes
 from doppio.graph.dtypes import Array
 from doppio.primitives.graph import Type, Value
-from doppio.primitives.indexing import check_lengths
+from doppio.primitives.lists import check_total, expect_index_vector
 from doppio.primitives.primitive import (
     INDICES,
     Primitive,
@@ -19,16 +19,6 @@ from doppio.primitives.primitive import (
     expect_rank,
     same_size,
 )
-
-
-def _expect_vector(value: Value, what: str) -> None:
-    expect_dtype(value, INDICES, what)
-    expect_rank(value, 1, what)
-
-
-def _check_total(lengths: Array, count: int, what: str) -> None:
-    total = check_lengths(lengths)
-    expect(total == count, f"the lengths sum to {total}, but there are {count} {what}")
 
 
 @dataclass(frozen=True)
@@ -63,15 +53,15 @@ class MergeLists(Primitive):
         expect(len(operands) % 2 == 0, f"expected pairs of lengths and ids, got {len(operands)} inputs")
         rows = operands[0].shape[0] if operands[0].rank else 0
         for lengths, ids in zip(operands[::2], operands[1::2], strict=True):
-            _expect_vector(lengths, "lengths")
-            _expect_vector(ids, "ids")
+            expect_index_vector(lengths, "lengths")
+            expect_index_vector(ids, "ids")
             rows = same_size(lengths.shape[0], rows, "number of lengths")
         return Type(dtypes.int32, (rows,)), Type(common_dtype(*operands[1::2]), (None,))
 
     def compute(self, *operands: Array) -> tuple[Array, Array]:
         count = len(operands[0])
         for lengths, ids in zip(operands[::2], operands[1::2], strict=True):
-            _check_total(lengths, len(ids), "ids")
+            check_total(lengths, len(ids), "ids")
         rows = np.concatenate([np.repeat(np.arange(count), lengths) for lengths in operands[::2]])
         rows, ids = np.unique(np.stack([rows, np.concatenate(operands[1::2])]), axis=1)
         return np.bincount(rows, minlength=count), ids
@@ -89,14 +79,14 @@ class SearchColumns(Primitive):
     index_operands = (1,)
 
     def infer(self, x: Value, lengths: Value, boundaries: Value) -> Type:
-        _expect_vector(lengths, "lengths")
+        expect_index_vector(lengths, "lengths")
         for operand, rank, what in ((x, 2, "input"), (boundaries, 1, "boundaries")):
             expect_dtype(operand, [dtypes.float32], what)
             expect_rank(operand, rank, what)
         return Type(dtypes.int64, (x.shape[0], same_size(x.shape[1], lengths.shape[0], "number of columns")))
 
     def compute(self, x: Array, lengths: Array, boundaries: Array) -> Array:
-        _check_total(lengths, len(boundaries), "boundaries")
+        check_total(lengths, len(boundaries), "boundaries")
         counts = np.empty(x.shape, np.int64)
         for column, own in enumerate(np.split(boundaries, np.cumsum(lengths))[:-1]):
             expect(bool((own[:-1] <= own[1:]).all()), f"the boundaries of column {column} do not ascend")

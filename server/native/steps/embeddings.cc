@@ -1,4 +1,5 @@
-// EmbeddingBag, DequantizeRows and QuantizeRows.
+// EmbeddingBag, DequantizeRows, QuantizeRows and GatherAndFuseRows.
+#include <cstring>
 #include <numeric>
 
 #include "kernels/cpu/embedding.h"
@@ -155,12 +156,36 @@ void quantize_rows(StepContext& context, RowFormat format) {
            checked_add(width / (8 / format.bits), format.bits));
 }
 
+void gather_and_fuse_rows(StepContext& context) {
+  constexpr int64_t kTrailerBytes = 2 * sizeof(float), kRowsAhead = 16;
+  const Tensor &codes = context.input(0), &trailers = context.input(1);
+  const int64_t width = codes.shape()[1], count = context.input(2).elements();
+  const Shape expected{codes.shape()[0], 2};
+  require(trailers.shape() == expected, "scales and minimums: expected shape ", expected, ", got ", trailers.shape());
+  ArenaScratch scratch(context.arena());
+  const int64_t* rows = checked_indices(context.input(2), expected[0], false, scratch);
+  std::byte* y = context.allocate_output(0, DType::kUint8, {count, checked_add(width, kTrailerBytes)});
+  kernels::for_each_range(context.parallel(), count, kCostPerRow + width, [&](kernels::Range range, int) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const int64_t later = rows[std::min(i + kRowsAhead, range.end - 1)];
+      __builtin_prefetch(codes.data() + later * width);
+      __builtin_prefetch(trailers.data() + later * kTrailerBytes);
+      std::byte* row = y + i * (width + kTrailerBytes);
+      std::memcpy(row, codes.data() + rows[i] * width, width);
+      std::memcpy(row + width, trailers.data() + rows[i] * kTrailerBytes, kTrailerBytes);
+    }
+  });
+}
+
+std::unique_ptr<Step> make_gather_and_fuse_rows(StepSpec&) { return step_calling(gather_and_fuse_rows); }
+
 template <auto kRun>
 std::unique_ptr<Step> make_quantized(StepSpec& spec) {
   return step_calling(kRun, RowFormat::quantized(spec.attributes().integer("bits")));
 }
 
 const StepRegistration registrations[] = {{"EmbeddingBag", make_embedding_bag},
+                                          {"GatherAndFuseRows", make_gather_and_fuse_rows},
                                           {"DequantizeRows", make_quantized<dequantize_rows>},
                                           {"QuantizeRows", make_quantized<quantize_rows>}};
 

@@ -30,13 +30,6 @@ void hash_ids(StepContext& context, int64_t seed, int64_t modulo) {
   });
 }
 
-const int64_t* offsets_into(const Tensor& items, const Tensor& lengths, const char* what, kernels::Scratch& scratch) {
-  const int64_t* offsets = checked_offsets(lengths, scratch);
-  const int64_t total = offsets[lengths.elements()];
-  require(total == items.elements(), "the lengths sum to ", total, ", but there are ", items.elements(), " ", what);
-  return offsets;
-}
-
 template <typename Id>
 void merge_lists(StepContext& context) {
   const int sources = context.input_count() / 2;

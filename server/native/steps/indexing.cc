@@ -22,6 +22,7 @@ void copy_as_int64(const Tensor& tensor, int64_t count, int64_t* to) {
   asm volatile("" ::: "memory");  // or the compiler might take later reads of the copy from the original
 }
 
+<<<<<<< HEAD
 void copy_rows(const std::byte* from, auto row_bytes, const int64_t* indices, int64_t count, std::byte* to) {
   constexpr int64_t kRowsAhead = 8;
   for (int64_t i = 0; i < count; ++i) {
@@ -32,6 +33,8 @@ void copy_rows(const std::byte* from, auto row_bytes, const int64_t* indices, in
 
 int64_t row_bytes_of(const Tensor& x) { return checked_mul(x.shape().product(1, x.rank()), size_of(x.dtype())); }
 
+=======
+>>>>>>> cb58dee (Copy and spread lists with steps of their own)
 void gather(StepContext& context, int axis, bool wraps) {
   const Tensor &x = context.input(0), &indices = context.input(1);
   ArenaScratch scratch(context.arena());
@@ -170,6 +173,12 @@ const StepRegistration registrations[] = {{"Gather", make_gather},
 
 }  // namespace
 
+const int64_t* copied_as_int64(const Tensor& indices, kernels::Scratch& scratch) {
+  int64_t* copy = scratch.allocate<int64_t>(indices.elements());
+  copy_as_int64(indices, indices.elements(), copy);
+  return copy;
+}
+
 const int64_t* checked_indices(const Tensor& indices, int64_t size, bool wraps, kernels::Scratch& scratch) {
   const int64_t count = indices.elements(), lowest = wraps ? -size : 0;
   int64_t* copy = scratch.allocate<int64_t>(count);
@@ -197,6 +206,13 @@ const int64_t* checked_offsets(const Tensor& lengths, kernels::Scratch& scratch)
     if (length < 0) fail(Code::kInvalidInput, "length ", +length, " at position ", +i, " is negative");
     offsets[i + 1] = total = checked_add(total, length);
   }
+  return offsets;
+}
+
+const int64_t* offsets_into(const Tensor& items, const Tensor& lengths, const char* what, kernels::Scratch& scratch) {
+  const int64_t* offsets = checked_offsets(lengths, scratch);
+  const int64_t total = offsets[lengths.elements()];
+  require(total == items.elements(), "the lengths sum to ", total, ", but there are ", items.elements(), " ", what);
   return offsets;
 }
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import doppio
-from doppio.runtime.loading import load_model
-from tests.operator_cases import Case, export, ways_to_run
+from tests.operator_cases import Case, ways_to_run
 
 
 def floats(values):
@@ -41,15 +40,18 @@ REFUSALS = [
     (case_of("LengthsTile", [MATRIX, ints([2, -1])], 1), "length -1"),
     (case_of("LengthsGather", [MATRIX, ints([3, -1]), ints([0])], 1), "length is out of range"),
     (case_of("LengthsGather", [MATRIX, ints([1, 1]), ints([-1])], 1), "index -1"),
-    (case_of("GatherRanges", [floats([1, 2]), ints([[[-1, 2]]])], 2), "index -1"),
-    (case_of("GatherRanges", [floats([1, 2]), ints([[[0, -1]]])], 2), "length of a range"),
-    (case_of("GatherRangesToDense", [floats([1, 2]), ints([[[1, 2]]])], 1, lengths=[2]), "beyond the 2 elements"),
-    (case_of("GatherRangesToDense", [floats([1, 2]), ints([[[-1, 2]]])], 1, lengths=[2]), "index -1"),
+    (case_of("GatherRanges", [floats([1, 2]), ints([[[-1, 2]]])], 2), "from -1"),
+    (case_of("GatherRanges", [floats([1, 2]), ints([[[0, -1]]])], 2), "length -1"),
+    (case_of("GatherRangesToDense", [floats([1, 2]), ints([[[1, 2]]])], 1, lengths=[2]), "2 rows from 1 of 2"),
+    (case_of("GatherRangesToDense", [floats([1, 2]), ints([[[-1, 2]]])], 1, lengths=[2]), "from -1"),
     (case_of("BatchSparseToDense", [ints([0, 1]), ints([-1]), floats([1])], 1, dense_last_dim=2), "out of range"),
     (case_of("SparseToDenseMask", [ints([1]), floats([1]), floats(0), ints([2])], 1, mask=[1]), "sum to 2"),
     (case_of("MergeIdLists", [ints([3]), ints([1, 2])], 2), "sum to 3"),
     (case_of("BatchBucketOneHot", [floats([[0]]), ints([2]), floats([2, 1])], 1), "do not ascend"),
-    (case_of("SparseLengthsPositionalWeightedSum", [MATRIX, floats([1]), ints([0, 1]), ints([2])], 1), "index 1"),
+    (
+        case_of("SparseLengthsPositionalWeightedSum", [MATRIX, floats([1]), ints([0, 1]), ints([2])], 1),
+        "2 rows from 0 of 1",
+    ),
     (case_of("UnpackSegments", [ints([3, 1]), MATRIX], 1), "length is out of range"),
     (case_of("SpatialBN", [MATRIX, *[floats([1, 1])] * 4], 1, is_test=0), "only inference"),
 ]
@@ -76,7 +78,7 @@ def test_a_reshape_that_feeds_another_operator_keeps_its_sizes_static(tmp_path):
     net.FC(["x", "w", "b"], "wide")
     net.Reshape("wide", ["split", "old"], shape=[0, 2, -1])
     net.Relu("split", "y")
-    inputs = {"x": NO_ROWS, "w": floats(np.ones((6, 2))), "b": floats(np.ones(6))}
-    fed = export(Case("Reshape", net.ops, inputs, None), tmp_path / "model.minidb", ["w", "b"])
-    assert load_model(tmp_path / "model.minidb").outputs[0].shape == (-1, 2, 3)
-    assert doppio.load(tmp_path / "model.minidb").run(fed)["y"].shape == (0, 2, 3)
+    doppio.export(tmp_path / "model.minidb", net, {"w": floats(np.ones((6, 2))), "b": floats(np.ones(6))}, ["x"], ["y"])
+    predictor = doppio.load(tmp_path / "model.minidb")
+    assert predictor.outputs[0].shape == (-1, 2, 3)
+    assert predictor.run({"x": NO_ROWS})["y"].shape == (0, 2, 3)

@@ -13,6 +13,7 @@ from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value
 from doppio.primitives.indexing import Repeat
+from doppio.primitives.lists import GatherSpans, PadSpans
 from doppio.primitives.primitive import expect
 from doppio.primitives.reductions import CumSum
 
@@ -109,13 +110,16 @@ def list_numbers(lengths: Value, dtype: DType = dtypes.int64) -> Value:
     return repeat(ops.arange(lengths.shape[0], dtype), lengths)
 
 
-def spans(starts: Value | int, lengths: Value) -> Value:
-    """The int64 ranges [start, start + length), one after another."""
-    shifts = repeat(starts - offsets_of(lengths), lengths)
-    return shifts + ops.arange(shifts.shape[0])
+def gather_spans(x: Value, starts: Value, lengths: Value) -> Value:
+    return ops.apply(GatherSpans(), x, starts, lengths)
 
 
-def rows_or_filler(x: Value, positions: Value, is_real: Value, filler: float) -> Value:
-    """The rows of x at the positions that are real, and for the others a row of `filler`, or of empty strings."""
-    spare = ops.full((1, *x.shape[1:]), b"" if x.dtype is dtypes.string else filler, x.dtype)
-    return ops.gather(ops.concat([x, spare], 0), ops.where(is_real, positions, ops.scalar(x.shape[0])))
+def leading_rows(x: Value, lengths: Value) -> Value:
+    """For each length, that many rows from the start of x."""
+    return gather_spans(x, ops.full(lengths.shape, 0, dtypes.int64), lengths)
+
+
+def pad_spans(x: Value, starts: Value, lengths: Value, width: Size, filler: float = 0) -> Value:
+    """Strings are padded with empty ones."""
+    spare = ops.constant(b"" if x.dtype is dtypes.string else filler, x.dtype)
+    return ops.apply(PadSpans(), x, starts, lengths, ops.scalar(width), spare)

@@ -9,7 +9,7 @@ from doppio.graph import dtypes, sizes
 from doppio.primitives import ops
 from doppio.primitives.features import SearchColumns
 from doppio.primitives.graph import Value
-from doppio.primitives.indexing import Scatter
+from doppio.primitives.lists import SpreadLists
 from doppio.primitives.primitive import FLOATS, INDICES, expect
 
 _FLOAT = (dtypes.float32,)
@@ -35,11 +35,10 @@ def _batch_bucket_one_hot(op: Operator) -> Value:
     ops.require(lengths > 0, "each column needs at least one boundary")
     below, not_above = (ops.apply(SearchColumns(inclusive), x, lengths, boundaries) for inclusive in (False, True))
     buckets = ops.binary("shift_right", below + not_above, 1)  # an element that equals boundaries goes to their middle
-    rows, width = x.shape[0], boundaries.shape[0] + lengths.shape[0]
-    row_starts = ops.unsqueeze(ops.arange(rows) * ops.scalar(width), 1)
-    cells = ops.flatten(buckets + offsets_of(lengths + 1) + row_starts)
-    blank, ones = ops.full([rows * width], 0, x.dtype), ops.full(cells.shape, 1, x.dtype)
-    return ops.reshape(ops.apply(Scatter("replace"), blank, cells, ones), (rows, width))
+    columns = ops.flatten(buckets + offsets_of(lengths + 1))
+    per_row, width = ops.expand(ops.scalar(x.shape[1]), x.shape[:1]), boundaries.shape[0] + lengths.shape[0]
+    ones, zero = ops.full(columns.shape, 1, x.dtype), ops.constant(0, x.dtype)
+    return ops.apply(SpreadLists(), per_row, columns, ones, ops.scalar(width), zero)
 
 
 @lowers("BatchBucketize", inputs=4)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Literal
 
-from doppio.formats.caffe2.operators.conventions import LENGTHS, require_lengths, rows_of, spans
+from doppio.formats.caffe2.operators.conventions import LENGTHS, leading_rows, rows_of
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes
 from doppio.graph.dtypes import DType
 from doppio.primitives import ops
-from doppio.primitives.embeddings import Bits, DequantizeRows, EmbeddingBag, QuantizeRows
+from doppio.primitives.embeddings import Bits, DequantizeRows, EmbeddingBag, GatherAndFuseRows, QuantizeRows
 from doppio.primitives.graph import Value
 from doppio.primitives.primitive import FLOATS, INDICES, NUMBERS
 
@@ -49,8 +49,7 @@ def _sparse_lengths(op: Operator) -> Value:
     table, weights, last = _table(op), _weights(op), op.input_count - 1
     indices, lengths = op.input(last - 1, INDICES, rank=1), op.input(last, LENGTHS, rank=1)
     if weights is not None and "Positional" in op.type:
-        require_lengths(lengths, indices.shape[0])
-        weights = ops.gather(weights, spans(0, lengths))
+        weights = leading_rows(weights, lengths)
     return _pool(op, table, indices, lengths, weights)
 
 
@@ -98,22 +97,21 @@ def _codes_and_ranges(op: Operator) -> tuple[Value, Value]:
     return codes, ops.require_shape(ranges, (rows_of(codes), 2), "scales and minimums")
 
 
-def _decode(codes: Value, ranges: Value) -> Value:
-    scale, minimum = ops.split(ranges, 1, [1, 1])
-    return ops.reshape(ops.cast(ops.as_matrix(codes, 1), dtypes.float32) * scale + minimum, codes.shape)
-
-
 @lowers("SparseLengthsSum8BitsRowwise", "SparseLengthsMean8BitsRowwise", inputs=4)
 @lowers("SparseLengthsWeightedSum8BitsRowwise", "SparseLengthsWeightedMean8BitsRowwise", inputs=5)
 def _sparse_lengths_of_codes(op: Operator) -> Value:
     indices, lengths = op.input(op.input_count - 3, INDICES, rank=1), op.input(op.input_count - 2, LENGTHS, rank=1)
-    rows = _decode(*(ops.gather(table, indices) for table in _codes_and_ranges(op)))
-    return _pool(op, rows, None, lengths, _weights(op))
+    codes, ranges = _codes_and_ranges(op)
+    rows = ops.apply(GatherAndFuseRows(), ops.as_matrix(codes, 1), ranges, indices)
+    bags = ops.apply(EmbeddingBag(_pooling(op), 8), rows, None, lengths, _weights(op))
+    return ops.reshape(bags, (bags.shape[0], *codes.shape[1:]))
 
 
 @lowers("Rowwise8BitQuantizedToFloat", inputs=2)
 def _decode_table(op: Operator) -> Value:
-    return _decode(*_codes_and_ranges(op))
+    codes, ranges = _codes_and_ranges(op)
+    scale, minimum = ops.split(ranges, 1, [1, 1])
+    return ops.reshape(ops.cast(ops.as_matrix(codes, 1), dtypes.float32) * scale + minimum, codes.shape)
 
 
 @lowers("FloatToRowwiseQuantized8Bits", outputs=2)

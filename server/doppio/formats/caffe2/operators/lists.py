@@ -6,20 +6,20 @@ import math
 
 from doppio.formats.caffe2.operators.conventions import (
     LENGTHS,
+    gather_spans,
     greatest,
+    leading_rows,
     list_numbers,
     offsets_of,
+    pad_spans,
     repeat,
     require_below,
     require_lengths,
     rows_of,
-    rows_or_filler,
-    spans,
 )
 from doppio.formats.caffe2.operators.dialect import lowers
 from doppio.formats.lowering import Operator
 from doppio.graph import dtypes, sizes
-from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.embeddings import EmbeddingBag
 from doppio.primitives.graph import Value
@@ -32,7 +32,8 @@ def _lengths(op: Operator, index: int = 0) -> Value:
 
 @lowers("LengthsRangeFill")
 def _lengths_range_fill(op: Operator) -> Value:
-    return ops.cast(spans(0, _lengths(op)), dtypes.int32)
+    lengths = _lengths(op)
+    return leading_rows(ops.arange(greatest(lengths), dtypes.int32), lengths)
 
 
 @lowers("LengthsToSegmentIds")
@@ -67,7 +68,7 @@ def _lengths_tile(op: Operator) -> Value:
 def _lengths_gather(op: Operator) -> Value:
     items, lengths, chosen = op.input(0, usual_rank=1), _lengths(op, 1), op.input(2, INDICES, rank=1)
     require_lengths(lengths, rows_of(items))
-    return ops.gather(items, spans(ops.gather(offsets_of(lengths), chosen), ops.gather(lengths, chosen)))
+    return gather_spans(items, ops.gather(offsets_of(lengths), chosen), ops.gather(lengths, chosen))
 
 
 @lowers("BooleanMaskLengths", inputs=2)
@@ -77,28 +78,24 @@ def _boolean_mask_lengths(op: Operator) -> Value:
     return ops.flatten(counts)
 
 
-def _padded(x: Value, lengths: Value, width: Size, filler: float) -> tuple[Value, Value]:
-    """The lists as the rows of a matrix, and which of its cells they fill."""
-    require_lengths(lengths, rows_of(x))
-    steps = ops.arange(width)
-    present = steps < ops.unsqueeze(ops.cast(lengths, dtypes.int64), 1)
-    return rows_or_filler(x, ops.unsqueeze(offsets_of(lengths), 1) + steps, present, filler), present
-
-
 @lowers("PackSegments", inputs=2, outputs=(1, 2))
 def _pack_segments(op: Operator) -> list[Value]:
     lengths, x, limit = _lengths(op), op.input(1, usual_rank=2), op.integer("max_length", -1)
     filler = -math.inf if op.flag("pad_minf") and x.dtype is dtypes.float32 else 0
-    packed, present = _padded(x, lengths, greatest(lengths) if limit == -1 else limit, filler)
-    return [packed, present] if op.flag("return_presence_mask") else [packed]
+    require_lengths(lengths, rows_of(x))
+    width, kept = (greatest(lengths), lengths) if limit == -1 else (limit, ops.minimum(lengths, limit))
+    packed = pad_spans(x, offsets_of(lengths), kept, width, filler)
+    if not op.flag("return_presence_mask"):
+        return [packed]
+    return [packed, ops.arange(width, lengths.dtype) < ops.unsqueeze(lengths, 1)]
 
 
 @lowers("LengthsPad", inputs=2)
 def _lengths_pad(op: Operator) -> Value:
     x, lengths, width = op.input(0, NUMBERS, usual_rank=2), _lengths(op, 1), op.integer("target_length")
     expect(width > 0, f"argument 'target_length' must be positive, got {width}")
-    require_below(lengths, width + 1, "a length")
-    padded, _ = _padded(x, lengths, width, op.number("padding_value", -1.0))
+    require_lengths(lengths, rows_of(x))
+    padded = pad_spans(x, offsets_of(lengths), lengths, width, op.number("padding_value", -1.0))
     return ops.reshape(padded, (lengths.shape[0] * width, *x.shape[1:]))
 
 
@@ -111,8 +108,8 @@ def _unpack_segments(op: Operator) -> Value:
         ops.require_size(width, limit, "size of axis 1, given 'max_length'")
         lengths = ops.minimum(lengths, limit)
     require_below(lengths, width + 1, "a length")
-    positions = spans(ops.arange(rows) * ops.scalar(width), lengths)
-    return ops.gather(ops.reshape(packed, (rows * width, *packed.shape[2:])), positions)
+    items = ops.reshape(packed, (rows * width, *packed.shape[2:]))
+    return gather_spans(items, ops.arange(rows) * ops.scalar(width), lengths)
 
 
 @lowers("ReversePackedSegs", inputs=2)
