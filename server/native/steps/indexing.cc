@@ -22,7 +22,6 @@ void copy_as_int64(const Tensor& tensor, int64_t count, int64_t* to) {
   asm volatile("" ::: "memory");  // or the compiler might take later reads of the copy from the original
 }
 
-<<<<<<< HEAD
 void copy_rows(const std::byte* from, auto row_bytes, const int64_t* indices, int64_t count, std::byte* to) {
   constexpr int64_t kRowsAhead = 8;
   for (int64_t i = 0; i < count; ++i) {
@@ -31,10 +30,6 @@ void copy_rows(const std::byte* from, auto row_bytes, const int64_t* indices, in
   }
 }
 
-int64_t row_bytes_of(const Tensor& x) { return checked_mul(x.shape().product(1, x.rank()), size_of(x.dtype())); }
-
-=======
->>>>>>> cb58dee (Copy and spread lists with steps of their own)
 void gather(StepContext& context, int axis, bool wraps) {
   const Tensor &x = context.input(0), &indices = context.input(1);
   ArenaScratch scratch(context.arena());
