@@ -65,7 +65,10 @@ class Op:
     other_fields: bytes = b""  # serialized fields that do not affect inference, kept for writing back
 
     def subnets(self) -> Iterator[Net]:
-        return _nets_among(self.args)
+        """Those that running it may run. A RecurrentNetwork also carries one for training, unless told not to."""
+        for name, value in self.args.items():
+            if name != "backward_step_net":
+                yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Net))
 
     def __str__(self) -> str:
         """How messages name this operator: few have a name, but its first output finds it in the net."""
@@ -91,11 +94,3 @@ class Net:
             yield op
             for subnet in op.subnets():
                 yield from subnet.walk()
-
-
-def _nets_among(args: dict[str, Argument]) -> Iterator[Net]:
-    for value in args.values():
-        if isinstance(value, Net):
-            yield value
-        elif isinstance(value, list):
-            yield from (item for item in value if isinstance(item, Net))

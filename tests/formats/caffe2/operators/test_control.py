@@ -95,3 +95,25 @@ def test_an_endless_loop_stops_at_the_limit_and_the_model_goes_on(tmp_path):
     with pytest.raises(doppio.Error, match="did not end within 100000 iterations"):
         predictor.run({"x": X, "limit": np.array([control.MAX_ITERATIONS + 1], np.int32)})
     assert_all_match(predictor.run({"x": X, "limit": np.array([control.MAX_ITERATIONS], np.int32)}), {"y": X})
+
+
+def test_the_training_net_of_a_recurrent_network_is_never_looked_at(tmp_path):
+    net = doppio.Net()
+    net.RecurrentNetwork(
+        ["x", "start"],
+        ["y", "workspaces"],
+        step_net=net_of(("Add", ["previous", "row"], "next")),
+        backward_step_net=net_of(("LSTMUnitGradient", "next_grad", "row_grad")),
+        recurrent_states=["sums"],
+        initial_recurrent_state_ids=[1],
+        link_internal=["row", "previous", "next"],
+        link_external=["x", "sums", "sums"],
+        link_offset=[0, 0, 1],
+        alias_src=["sums"],
+        alias_dst=["y"],
+        alias_offset=[-1],
+    )
+    net.ZeroGradient("y", [])
+    parameters, inputs, want = {"start": np.zeros(2, np.float32)}, {"x": X[:, None]}, {"y": np.float32([[[4, 2]]])}
+    assert_all_match(bundles.load(tmp_path, net, ["x"], ["y"], parameters).run(inputs), want)
+    assert_all_match(bundles.eagerly(net, parameters | inputs, ["y"]), want)

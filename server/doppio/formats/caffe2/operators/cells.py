@@ -48,6 +48,7 @@ def _lstm_unit(op: Operator) -> list[Value]:
 
 @lowers("GRUUnit", inputs=(3, 4))
 def _gru_unit(op: Operator) -> list[Value]:
+    op.ignore("forget_bias")  # which gru_cell passes, and the operator never reads
     states, (_, update, candidate) = _operands(op, 1, 3)  # the net has applied the reset gate already
     kept = _sigmoid(update)
     return _unless_finished(op, [states[0] * kept + ops.activate(candidate, "tanh") * (1 - kept)], states)

@@ -44,9 +44,10 @@ def _identity(op: Operator) -> Value:
     return op.input(0)
 
 
-@lowers("Free", inputs=(1, MANY), outputs=(1, MANY))
-def _free(op: Operator) -> list[None]:
-    return [None] * op.output_count  # a plan frees each tensor after its last use
+@lowers("Free", inputs=(1, MANY), outputs=(1, MANY))  # a plan frees each tensor after its last use
+@lowers("ZeroGradient", outputs=0)  # a mark for training, which unrolled recurrent cells leave
+def _nothing(op: Operator) -> list[None]:
+    return [None] * op.output_count
 
 
 def _joining_axis(op: Operator) -> tuple[int, bool]:
