@@ -86,6 +86,13 @@ def test_constant_zeros_are_not_inputs(tmp_path, init, predict):
     assert input_names(save(tmp_path, init, predict)) == ["x"]
 
 
+def test_the_zero_default_of_a_feature_is_not_an_input(tmp_path, init):
+    init.ConstantFill([], "default", shape=[])
+    predict = doppio.Net()
+    predict.FC([predict.SparseToDenseMask(["keys", "values", "default", "lengths"], mask=[1, 2, 3]), "w", "b"], "y")
+    assert input_names(save(tmp_path, init, predict)) == ["keys", "values", "lengths"]
+
+
 def test_undeclared_outputs_are_the_results_that_nothing_reads(tmp_path, init, predict):
     predict.Dropout("y", ["y", "mask"], is_test=1)
     predict.Concat(["y", "y"], ["both", "sizes"])

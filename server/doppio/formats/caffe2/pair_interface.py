@@ -24,6 +24,12 @@ _LAYERS = (
 _BAGS = ("SparseLengths", "SparseSortedSegment", "SparseUnsortedSegment")
 _LOOKUPS = (*_BAGS, "Gather")  # a table first, then data
 _SEQUENCE_LENGTHS = {("LSTMUnit", 5, 3), ("GRUUnit", 4, 2)}  # the operator, its number of inputs, and which one
+# The inputs that say how to treat the data, and are often zero: defaults, bounds and time steps.
+_SETTINGS = {
+    "SparseToDenseMask": slice(2, 3),
+    **dict.fromkeys(["LSTMUnit", "GRUUnit"], slice(-1, None)),
+    **dict.fromkeys(["BatchBoxCox", "BatchBucketOneHot", "BatchOneHot", "PiecewiseLinearTransform"], slice(1, None)),
+}
 # Operators to which a constant zero is a sensible operand.
 _TAKE_ZERO_ANYWHERE = {"Add", "Sub", "EQ", "NE", "LT", "LE", "GT", "GE", "Where", "While", "If", "Do", "Range"}
 _TAKE_ZERO_AFTER_DATA = {"Gather", "BatchGather", "Slice", "Reshape", "Tile", "Max", "Min", "RecurrentNetwork"}
@@ -47,7 +53,8 @@ def find_inputs(init: Net, predict: Net, named: Collection[str]) -> list[str]:
     if missing := [blob for blob in reads if blob in inputs and blob not in named and _is_weight(reads[blob])]:
         raise Error(f"no init net makes the weights {quoted(missing)}")
 
-    fills = {blob: fill for blob, fill in plain_fills(init).items() if blob in reads and not _is_weight(reads[blob])}
+    candidates = {blob for blob in reads if not (_is_weight(reads[blob]) or _is_setting(reads[blob]))}
+    fills = {blob: fill for blob, fill in plain_fills(init).items() if blob in candidates}
     leading = set(takewhile(lambda blob: blob in inputs or blob in fills, predict.external_inputs))
     constants = produced - written_blobs(predict)
     for blob in known:
@@ -82,6 +89,10 @@ def _is_weight(reads: list[Access]) -> bool:
         or read.op.type.startswith("FbGemmPack")
         for read in reads
     )
+
+
+def _is_setting(reads: list[Access]) -> bool:
+    return any(slot in range(len(op.inputs))[_SETTINGS.get(op.type, slice(0))] for _, op, slot in reads)
 
 
 def _is_data(read: Access) -> bool:
