@@ -72,7 +72,7 @@ def _random(spec: TensorSpec, shape: list[int], generator: np.random.Generator) 
 def report_weights(packing: Packing) -> None:
     print(f"FC layers packed to float16: {packing.packed_layers} of {packing.packed_layers + len(packing.kept_layers)}")
     for layer in packing.kept_layers:
-        print(f"  {layer} stays as it is: its weights are not a shared float32 constant")
+        print(f"  {layer} stays as it is: its weights are not a shared float32 constant, or it lies inside a Do")
     if packing.measured_weights:
         print(f"Weight error: at most {packing.largest_error:.2e} absolute, {packing.relative_error:.2e} relative")
     if packing.clamped_weights:

@@ -43,6 +43,7 @@ class Schema:
 class Dialect:
     written_blobs: Callable[[Net], set[str]]  # in the net's own workspace
     harmless_arguments: Collection[str] = ()  # ignored on any operator without a warning
+    check_net: Callable[[Net], None] = lambda _: None  # refuses what no single operator shows
     schemas: dict[tuple[str, str], Schema] = field(default_factory=dict)  # by domain and type
 
     def lowers(
@@ -61,9 +62,11 @@ class Dialect:
         keys = {(op.domain, op.type) for net in nets for op in net.walk()}
         return sorted(".".join(filter(None, key)) for key in keys - self.schemas.keys())
 
-    def require_supported(self, nets: Iterable[Net]) -> None:
+    def require_supported(self, nets: Sequence[Net]) -> None:
         if missing := self.unsupported(nets):
             raise Unsupported(f"unsupported operator{'s' * (len(missing) > 1)}: {', '.join(missing)}")
+        for net in nets:
+            self.check_net(net)
 
 
 class Lowerer:

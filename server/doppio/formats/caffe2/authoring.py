@@ -22,14 +22,16 @@ Blobs: TypeAlias = str | Sequence[str]
 
 # Methods of Caffe2's Net that would otherwise pass for operators.
 _INSTEAD_OF = {
-    "AddExternalInput": "net.external_inputs",
-    "AddExternalInputs": "net.external_inputs",
-    "AddExternalOutput": "net.external_outputs",
-    "AddExternalOutputs": "net.external_outputs",
     "AddGradientOperators": "net.add_gradients()",
+    "AppendNet": "net.ops.extend(other.ops)",
     "Clone": "copy.deepcopy(net)",
+    "Const": "a parameter, or net.GivenTensorFill()",
     "Name": "net.name",
     "Proto": "net.ops",
+    **dict.fromkeys(["AddExternalInput", "AddExternalInputs"], "net.external_inputs"),
+    **dict.fromkeys(["AddExternalOutput", "AddExternalOutputs"], "net.external_outputs"),
+    **dict.fromkeys(["NextBlob", "NextName", "NextScopedBlob"], "any name, or leave the output out"),
+    **dict.fromkeys(["RunAllOnGPU", "RunAllOnIDEEP", "RunAllOnMKL"], "net.device_option"),
 }
 _NAME_NUMBERS = itertools.count()
 

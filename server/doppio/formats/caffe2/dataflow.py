@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from doppio._errors import Unsupported
 from doppio.graph.net import Net, Op
+
+_KEEP_ELEMENTS = {"Reshape", "Squeeze", "ExpandDims", "StopGradient", "Free"}  # when they run in place
 
 
 class Access(NamedTuple):
@@ -54,6 +57,24 @@ def free_reads(net: Net) -> dict[str, list[Access]]:
 
 def written_blobs(net: Net) -> set[str]:
     return {access.blob for access in accesses(net) if access.slot is None}
+
+
+def refuse_writes_through_aliases(net: Net) -> None:
+    """In Caffe2 an Alias shares memory, so a write to one name may show under the other. Here it never would."""
+    sharing: dict[str, set[str]] = {}  # the names on one piece of memory share one set
+    spoiled_by: dict[str, Op] = {}
+    for blob, op, slot in accesses(net):
+        if slot is not None:
+            if blob in spoiled_by:
+                raise Unsupported(f"{op} reads '{blob}' after {spoiled_by[blob]} wrote to an Alias of it; use Copy")
+        elif op.type == "Alias" and op.inputs:
+            spoiled_by.pop(blob, None)
+            sharing.get(blob, set()).discard(blob)
+            sharing[blob] = sharing.setdefault(op.inputs[0], {op.inputs[0]})
+            sharing[blob].add(blob)
+        elif not (op.type in _KEEP_ELEMENTS and blob in op.inputs) and not any(op.subnets()):
+            spoiled_by.update(dict.fromkeys(sharing.get(blob, ()), op))
+            spoiled_by.pop(blob, None)
 
 
 def only_tensors(outputs: list[str], net: Net) -> list[str]:

@@ -3,7 +3,7 @@
 from doppio.formats.caffe2 import dataflow
 from doppio.formats.lowering import Dialect
 
-# Caffe2's model helpers put these on every operator, to tune its GPU and scheduling back ends.
+# Caffe2's model helpers put these on every operator, to tune its GPU and scheduling back ends, or for training.
 _HINTS = (
     "algo",
     "convolution_transform_strategy",
@@ -14,13 +14,15 @@ _HINTS = (
     "engine",
     "exhaustive_search",
     "force_algo",
+    "freeze_bias",
     "is_test",
     "net_pos",
     "order",
     "shared_buffer",
     "use_cudnn",
+    "use_grad_hack",
     "ws_nbytes_limit",
 )
 
-CAFFE2 = Dialect(dataflow.written_blobs, _HINTS)
+CAFFE2 = Dialect(dataflow.written_blobs, _HINTS, check_net=dataflow.refuse_writes_through_aliases)
 lowers = CAFFE2.lowers

@@ -120,7 +120,18 @@ def _pool(op: Operator) -> Value:
     inside = all(pad < kernel for pad, kernel in zip(window.pads, window.kernel * 2, strict=True))
     expect(inside, f"the pads {list(window.pads)} must be smaller than the kernel {list(window.kernel)}")
     window, x = _apply_legacy_pad(op, window, _image(op, window))
+    _refuse_empty_windows(window, x)
     return from_channels_last(op, ops.apply(Pool("max" if takes_max else "average", window, counts_pads), x))
+
+
+def _refuse_empty_windows(window: Window, x: Value) -> None:
+    """Rounding the count up can put the last window beyond the image, where Caffe2's answer is arbitrary."""
+    spatial = x.shape[1:-1]
+    for axis, (size, count) in enumerate(zip(spatial, window.output_sizes(spatial), strict=True)):
+        if window.pads[window.rank + axis] >= window.kernel[axis]:
+            start = (count - 1) * window.strides[axis] - window.pads[axis]
+            message = "'legacy_pad' 3 starts a window at {}, beyond a size of {}"
+            ops.require(sizes.at_most(start + 1, size), message, start, size)
 
 
 def _global_pool(op: Operator, takes_max: bool) -> Value:
