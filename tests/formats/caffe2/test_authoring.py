@@ -62,8 +62,16 @@ def test_lists_of_strings_and_empty_lists():
     assert arguments(a=["x", b"y\0"], b=[], c=np.zeros(0)) == {"a": [b"x", b"y\0"], "b": [], "c": []}
 
 
-def test_a_dtype_is_its_code():
-    assert arguments(to=dtypes.int64) == {"to": 10}
+@pytest.mark.parametrize("dtype", [dtypes.int64, np.int64, np.dtype("int64")])
+def test_a_dtype_is_its_code(dtype):
+    assert arguments(to=dtype) == {"to": 10}
+
+
+def test_outputs_that_caffe2_insists_on_are_made_up():
+    net = doppio.Net()
+    assert net.Reshape(net.Concat(["x", net.LayerNorm("x")]), "y", shape=[-1]) == "y"
+    assert [len(op.outputs) for op in net.ops] == [3, 2, 2]
+    assert net.add_gradients("y")["x"] == "x_grad"
 
 
 def test_arguments_are_copies():

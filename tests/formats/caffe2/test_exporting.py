@@ -124,3 +124,10 @@ def test_a_reader_of_the_old_file_is_not_disturbed(path, arguments):
 def test_a_bad_destination_is_named(tmp_path, arguments, where, cause):
     with pytest.raises(doppio.Error, match=cause):
         doppio.export(tmp_path / where, **arguments)
+
+
+def test_a_net_without_parameters_needs_no_keyword_for_them(tmp_path):
+    net = doppio.Net()
+    net.Relu("x", "y")
+    doppio.export(tmp_path / "relu.minidb", predict_net=net, inputs=["x"], outputs=["y"])
+    assert doppio.load(tmp_path / "relu.minidb").run({"x": np.float32([[-1, 2]])})["y"].tolist() == [[0, 2]]

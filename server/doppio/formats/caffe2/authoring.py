@@ -15,7 +15,7 @@ from doppio._errors import Error
 from doppio.formats.caffe2.gradients.backward import BackwardPass, Gradient, SparseGradient
 from doppio.formats.caffe2.gradients.history import History
 from doppio.graph import net as graph
-from doppio.graph.dtypes import DType, as_tensor
+from doppio.graph.dtypes import DType, as_tensor, dtype_of
 from doppio.graph.net import TYPE_CODES, Argument, DeviceOption, Op
 
 Blobs: TypeAlias = str | Sequence[str]
@@ -33,6 +33,8 @@ _INSTEAD_OF = {
     **dict.fromkeys(["NextBlob", "NextName", "NextScopedBlob"], "any name, or leave the output out"),
     **dict.fromkeys(["RunAllOnGPU", "RunAllOnIDEEP", "RunAllOnMKL"], "net.device_option"),
 }
+# Caffe2 refuses these operators with fewer outputs, though most nets read only the first.
+_LEAST_OUTPUTS = {"Concat": 2, "DepthConcat": 2, "LayerNorm": 3, "Reshape": 2, "TopK": 2}
 _NAME_NUMBERS = itertools.count()
 
 
@@ -104,12 +106,13 @@ class Net(graph.Net):
             if random_seed is not None:
                 placement = _device_option(dataclasses.replace(placement or DeviceOption(), random_seed=random_seed))
             op = Op(op_type, _names(inputs, "inputs"), name=name, engine=engine, device_option=placement)
-            op.outputs = self._new_names(op, outputs) if isinstance(outputs, int) else _names(outputs, "outputs")
+            named = self._new_names(op, outputs) if isinstance(outputs, int) else _names(outputs, "outputs")
+            op.outputs = named + self._new_names(op, max(_LEAST_OUTPUTS.get(op_type, 0) - len(named), 0))
             op.args = {key: _argument(key, value) for key, value in args.items() if value is not None}
         except Error as error:
             raise Error(f"{op_type}: {error}") from None
         self._extend([op])
-        return op.outputs[0] if len(op.outputs) == 1 else tuple(op.outputs)
+        return named[0] if len(named) == 1 else tuple(named)
 
     def _extend(self, ops: Iterable[Op]) -> None:
         for op in ops:
@@ -170,6 +173,8 @@ def _argument(key: str, value: Any) -> Argument:
         return copy.deepcopy(value)
     if isinstance(value, list | tuple) and all(isinstance(item, graph.Net) for item in value):
         return copy.deepcopy(list(value))
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number | np.bool_)):
+        value = dtype_of(np.empty(0, value))
     if isinstance(value, DType) and value in TYPE_CODES:
         return TYPE_CODES[value]
     try:

@@ -119,6 +119,7 @@ def test_bad_requests_are_explained(ys, message):
     net.LayerNorm("x", ["y", "mean", "std"])
     net.Floor("x", "floor")
     net.Concat(["x", "x"], "joined")
+    del net.ops[-1].outputs[1:]
     with pytest.raises(doppio.Error, match=message):
         net.add_gradients(ys)
 
@@ -126,9 +127,9 @@ def test_bad_requests_are_explained(ys, message):
 def tangled_net(seed):
     """Operators on few names, so that blobs are shared, updated in place and replaced."""
     random, net, blobs = np.random.default_rng(seed), doppio.Net(), ["a", "b"]
-    arities = {"Sum": 2, "Add": 2, "Sub": 2, "Mul": 2, "Tanh": 1, "Sqr": 1, "Negative": 1, "Alias": 1}
-    for op_type in random.choice([*arities, "Sum", "Sum", "Negative"], 8).tolist():
-        inputs = random.choice(blobs, arities[op_type]).tolist()
+    binary, unary = ["Sum", "Add", "Sub", "Mul", "Sum", "Sum"], ["Tanh", "Sqr", "Negative", "Sum", "Negative"]
+    for choice in random.integers(len(binary + unary), size=8):
+        op_type, inputs = (binary + unary)[choice], random.choice(blobs, 1 + (choice < len(binary))).tolist()
         blobs.append(
             getattr(net, op_type)(inputs, random.choice([inputs[0], blobs[-1], *[f"h{len(blobs)}"] * 3]).item())
         )
