@@ -13,7 +13,7 @@ NATIVE_SOURCES := $(shell find kernels server/native protos -type f) CMakeLists.
 CXX_FILES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 
 .PHONY: install install-caffe2 install-triton serve test test-avx512 test-caffe2 test-cuda test-exports \
-	test-models test-package test-triton loadtest loadtest-plot bench lint format clean
+	test-gpu gpu-wheels test-models test-package test-triton loadtest loadtest-plot bench lint format clean
 
 install: $(VENV)/.built
 
@@ -83,14 +83,27 @@ $(VENV)/.cuda: $(VENV)/.tools requirements-cuda.txt
 	$(BIN)/python -m pip install --quiet -r requirements-cuda.txt
 	touch $@
 
-# The GPU back end without a GPU: on the stand-in with sanitizers, then every kernel that ran there through NVRTC.
+# The GPU back end without a GPU: on the stand-in, and then every kernel that ran there through NVRTC. The sanitizers
+# slow Python down too, so only the kernel sweeps run with them.
 SANITIZERS = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16
+CUDA_TESTS = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -m cuda
 test-cuda: install $(VENV)/.cuda
 	rm -rf build/kernel-instances
-	$(SANITIZERS) OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -m cuda -n auto --capture=sys tests/runtime/cuda \
-		--ignore tests/runtime/cuda/test_toolkit.py
-	$(BIN)/python -m pytest -m cuda tests/runtime/cuda/test_toolkit.py
+	$(SANITIZERS) $(CUDA_TESTS) -n auto --capture=sys tests/runtime/cuda/test_kernels.py
+	$(CUDA_TESTS) -n auto $(addprefix tests/runtime/cuda/test_,corpus.py serving.py workers.py)
+	$(CUDA_TESTS) tests/runtime/cuda/test_toolkit.py
+
+# On a machine with a GPU, which needs no network: `make gpu-wheels` elsewhere fetches what it is likely to lack.
+test-gpu:
+	PYTHON=$(PYTHON) .ci/test-gpu
+
+GPU_PYTHON_VERSION ?= 3.12
+gpu-wheels: install
+	rm -rf .whl
+	$(BIN)/python -m pip download --quiet --dest .whl --no-deps --only-binary :all: \
+		--python-version $(GPU_PYTHON_VERSION) --platform manylinux2014_x86_64 --platform manylinux_2_28_x86_64 \
+		$$($(BIN)/python -m pip freeze | grep -E '^(grpcio.*|protobuf|python-rapidjson|tritonclient)==')
 
 test-triton: install install-triton
 	$(BIN)/python -m pytest -m triton

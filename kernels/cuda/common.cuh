@@ -62,7 +62,8 @@ __device__ T narrow(From x) {
     return {round_to_half(static_cast<float>(x))};
   } else if constexpr (kSame<T, BFloat16>) {
     const unsigned bits = __float_as_uint(static_cast<float>(x));
-    return {static_cast<unsigned short>(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+    return {static_cast<unsigned short>((bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0
+                                                                         : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
   } else {
     return static_cast<T>(x);
   }
@@ -87,15 +88,24 @@ __device__ T lowest() {
   }
 }
 
+template <class T>
+__device__ bool is_nan(T x) {
+  if constexpr (kIsFloat<T>) {
+    return x != x;
+  } else {
+    return false;
+  }
+}
+
 // NaN wins both.
 template <class T>
 __device__ T maximum(T a, T b) {
-  return a > b || a != a ? a : b;
+  return a > b || is_nan(a) ? a : b;
 }
 
 template <class T>
 __device__ T minimum(T a, T b) {
-  return a < b || a != a ? a : b;
+  return a < b || is_nan(a) ? a : b;
 }
 
 // Each thread takes the items from `first_item()` on, `item_step()` apart.

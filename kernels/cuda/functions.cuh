@@ -30,7 +30,7 @@ __device__ T absolute(T x) {
 
 template <class T>
 __device__ T sign(T x) {
-  return x != x ? x : static_cast<T>((x > T()) - (x < T()));
+  return is_nan(x) ? x : static_cast<T>((x > T()) - (x < T()));
 }
 
 template <class T>

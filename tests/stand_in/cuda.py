@@ -131,6 +131,12 @@ class Driver:
     def __init__(self, machine):
         self._machine = machine
 
+    def ctxGetCurrent(self):
+        return getattr(self._machine.thread, "device", -1) + 1
+
+    def ctxSetCurrent(self, ctx):
+        self._machine.thread.device = ctx - 1
+
     def moduleLoadData(self, image):
         self._machine.enter("moduleLoadData", CUDADriverError)
         return compiler.load(image)

@@ -205,6 +205,7 @@ def test_positions_of_extremes_and_running_sums():
     for axis in range(3):
         for op, last in itertools.product(("max", "min"), (False, True)):
             assert_matches_reference(ArgReduce(op, axis, last), x)
+        assert_matches_reference(ArgReduce("max", axis), sample(x.shape, np.int8))
         assert_matches_reference(CumSum(axis), x)
         assert_matches_reference(CumSum(axis), sample(x.shape, np.int32))
 

@@ -162,10 +162,11 @@ def test_threads_share_the_parameters_and_nothing_else(machine):
     assert machine.calls["pageable copy"] == loaded
 
 
-def test_a_thread_can_use_two_gpus(machine):
+def test_a_thread_can_use_two_gpus_and_keeps_its_current_one(machine):
     models = [load("mlp", device) for device in ("cuda:1", "cuda:0")]
     for (inputs, outputs), model in zip(bundle_cases("mlp")[:1] * 6, models * 3, strict=True):
         assert_all_match(model.run(inputs), outputs)
+        assert machine.device == 1
     assert open_gpu(Device(1)).memory_bytes == open_gpu(GPU).memory_bytes == machine.used_bytes / 2
     with pytest.raises(doppio.Error, match="there is no cuda:2: CUDA sees 2 GPUs"):
         load("mlp", "cuda:2")
@@ -223,9 +224,9 @@ def test_blocks_that_suited_earlier_runs_make_way(tmp_path):
 
 def test_a_worker_that_cannot_capture_says_so_and_carries_on(tmp_path, machine, caplog):
     model, machine.refuses_capture = load_layer(tmp_path), True
-    for seed in range(4):
+    for seed in range(12):
         check_layer(model, 2, seed)
-    assert [record.levelname for record in caplog.records if "cannot capture" in record.message] == ["WARNING"]
+    assert caplog.text.count("cannot capture") == machine.calls["streamBeginCapture"] == replays.MAX_FAILED_CAPTURES
 
 
 def test_after_a_fatal_error_every_request_is_turned_away(tmp_path, machine):

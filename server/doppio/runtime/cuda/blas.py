@@ -43,14 +43,15 @@ class Blas:
     def __init__(self, gpu: Gpu, precision: Precision) -> None:
         self._gpu, self._precision = gpu, precision
         self._handle = ctypes.c_void_p()
-        self._call("cublasCreate_v2", ctypes.addressof(self._handle))
+        with gpu.exclusive:
+            self._call("cublasCreate_v2", ctypes.addressof(self._handle))
 
     def attach(self, stream: int, workspace: int) -> None:
         self._call("cublasSetStream_v2", self._handle.value, stream)  # first, since it resets the workspace
         self._call("cublasSetWorkspace_v2", self._handle.value, workspace, WORKSPACE_BYTES)
 
     def close(self) -> None:
-        with self._gpu.capturing_or_freeing:
+        with self._gpu.exclusive:
             self._gpu.cublas.cublasDestroy_v2(self._handle.value)
 
     def multiply(

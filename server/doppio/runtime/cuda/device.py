@@ -40,8 +40,8 @@ class Gpu:
         self.functions: dict[Kernel, int] = {}
         self.memory_bytes = 0
         self.copied_bytes: dict[Direction, int] = {"to_device": 0, "to_host": 0}
-        # Freeing waits for the whole device, which CUDA forbids while any stream is being captured.
-        self.capturing_or_freeing = threading.RLock()
+        # Held by a capture, and by each call that may wait for the whole device, which would break one.
+        self.exclusive = threading.RLock()
         self._lock = threading.RLock()  # of the counters and the watchers; a finaliser may need it while it is held
         self._loading = threading.Lock()
         self._watchers: list[Callable[[str], None]] = []
@@ -61,16 +61,24 @@ class Gpu:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Selects this GPU for the thread, and turns CUDA's errors into doppio's."""
+        """Selects this GPU for the block, and turns CUDA's errors into doppio's."""
         self._require_working()
-        try:
-            with self.translating():
-                self.runtime.setDevice(self.device.gpu)
-                yield
-        except CudaError as error:
-            self._probe(error)
-            self._require_working()
-            raise
+        with contextlib.ExitStack() as restoring:
+            try:
+                with self.translating():
+                    # Not with getDevice and setDevice, which would make a context on GPU 0 for a thread that had none.
+                    if previous := self.driver.ctxGetCurrent():
+                        restoring.callback(self._restore, previous)
+                    self.runtime.setDevice(self.device.gpu)
+                    yield
+            except CudaError as error:
+                self._probe(error)
+                self._require_working()
+                raise
+
+    def _restore(self, context: int) -> None:
+        with contextlib.suppress(self.driver.CUDADriverError):  # after a fatal error, which is the one to report
+            self.driver.ctxSetCurrent(context)
 
     @contextlib.contextmanager
     def translating(self) -> Iterator[None]:
@@ -126,7 +134,7 @@ class Gpu:
 
     def _free_with(self, free: Callable[[int], None], address: int) -> None:
         """Any thread may end up here, even as the process exits. If the device has failed, a run will say so."""
-        with self.capturing_or_freeing, contextlib.suppress(self.runtime.CUDARuntimeError):
+        with self.exclusive, contextlib.suppress(self.runtime.CUDARuntimeError):
             free(address)
 
     def resident(self, constant: Constant) -> Tensor:
@@ -153,7 +161,9 @@ class Gpu:
             missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self.functions]
             images = threads.map(lambda kernel: compile_kernel(self._nvrtc, kernel, self._architecture), missing)
             for kernel, image in zip(missing, images, strict=True):
-                self.functions[kernel] = self.driver.moduleGetFunction(self.driver.moduleLoadData(image), kernel.name)
+                with self.exclusive:
+                    module = self.driver.moduleLoadData(image)
+                    self.functions[kernel] = self.driver.moduleGetFunction(module, kernel.name)
 
 
 class CudaError(Error):

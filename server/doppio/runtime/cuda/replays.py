@@ -17,6 +17,7 @@ from doppio.runtime.cuda.stream import Stream
 _log = logging.getLogger(__name__)
 
 MAX_GRAPHS = 32  # of one worker
+MAX_FAILED_CAPTURES = 3  # after which it stops trying; other code in the process can break one by chance
 _MAX_SEEN = 2 * MAX_GRAPHS  # shapes that recur more rarely would only push graphs out
 
 
@@ -35,11 +36,11 @@ class Replays:
         self._stream = stream
         self._recordings: OrderedDict[Hashable, _Recording] = OrderedDict()  # the last used last
         self._seen: OrderedDict[Hashable, None] = OrderedDict()
-        self._can_capture = True
+        self._failed_captures = 0
 
     def run_core(self, plan: GpuPlan, execution: Execution) -> None:
         """Step by step the first time, which also lets the pools grow and cuBLAS settle; as a graph from the second."""
-        if plan.schedule.obstacle or not self._can_capture:
+        if plan.schedule.obstacle or self._failed_captures == MAX_FAILED_CAPTURES:
             return execution.run(plan.core)
         inputs = {x: execution.array(x) for x in plan.core_inputs}
         key = plan, *((x.dtype, x.shape) for x in inputs.values()), *(inputs[x].tobytes() for x in plan.core_sizes)
@@ -58,8 +59,9 @@ class Replays:
             with self._stream.gpu.translating():
                 self._recordings[key] = self._record(plan, inputs, execution)
         except CudaError as error:
-            _log.warning("a worker cannot capture CUDA graphs, so it launches each kernel from now on: %s", error)
-            self._can_capture, execution.values = False, start
+            _log.warning("cannot capture a CUDA graph, so its kernels are launched one by one: %s", error)
+            self._failed_captures += 1
+            execution.values = start
             return execution.run(plan.core)
         if len(self._recordings) > MAX_GRAPHS:
             self._stream.destroy(self._recordings.popitem(last=False)[1].graph)

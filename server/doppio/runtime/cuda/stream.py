@@ -157,7 +157,7 @@ class Stream:
     def capture(self, queue_work: Callable[[], None]) -> int:
         """Records the work as a graph, and runs none of it. The caller has to `destroy` the graph."""
         runtime = self._runtime
-        with self.gpu.capturing_or_freeing, contextlib.ExitStack() as recorded:
+        with self.gpu.exclusive, contextlib.ExitStack() as recorded:
             # In the stricter modes, the capture would fail if the pool had to grow or cuBLAS to load a kernel.
             runtime.streamBeginCapture(self._handle, runtime.streamCaptureModeRelaxed)
             try:
