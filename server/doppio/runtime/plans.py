@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -71,13 +72,13 @@ class Plans(Generic[_P]):
         self._first = first
         self._assemble = assemble
         self._others: deque[_P] = deque(maxlen=_MAX_OTHER_PLANS)
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
 
     def plan_for(self, fed: Sequence[Array | None]) -> _P:
         arrays = {name: array for name, array in zip(self._program.feeds, fed, strict=True) if array is not None}
         plan = self._first
         if plan is None or not plan.is_meant_for(arrays):
-            with self._lock:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
                 plan = next((other for other in self._others if other.is_meant_for(arrays)), None)
                 if plan is None:
                     plan = self._compile(arrays)

@@ -116,7 +116,7 @@ Tensor ArrayViews::view(nb::handle array) {
   nb::object owner = nb::borrow(array);
   std::optional<Tensor> tensor = view_numbers(owner);
   if (!tensor) {
-    owner = python().as_tensor(array);
+    owner = call_python(python().as_tensor, array);
     tensor = view_numbers(owner);
   }
   if (!tensor) {
@@ -132,7 +132,7 @@ Tensor ArrayViews::view(nb::handle array) {
 nb::object to_array(const Tensor& tensor) {
   nb::list shape;
   for (int64_t dim : tensor.shape()) shape.append(dim);
-  nb::object array = python().empty(shape, python().numpy_dtypes[static_cast<size_t>(tensor.dtype())]);
+  nb::object array = call_python(python().empty, shape, python().numpy_dtypes[static_cast<size_t>(tensor.dtype())]);
   const Memory memory = row_major_memory(array).value();
   if (tensor.dtype() == DType::kString) {
     unframe_strings(tensor, memory);
@@ -149,6 +149,7 @@ Error to_error(const nb::python_error& error) {
   for (size_t code = 0; code < std::size(kErrorClasses); ++code) {
     if (error.matches(python().errors[code])) return Error(static_cast<Code>(code), message);
   }
+  if (error.matches(PyExc_MemoryError)) return Error(Code::kLimitExceeded, "out of memory");
   return Error(Code::kInternal, nb::cast<std::string>(error.type().attr("__name__")) + ": " + message);
 }
 

@@ -36,7 +36,7 @@ class CpuRunner : public Runner, PlanSource {
     if (first_plan_) workspace->add_plan(first_plan_);
     with_gil([&] {
       ArrayViews views;
-      for (const auto [index, array] : nb::cast<nb::dict>(init_thread_())) {
+      for (const auto [index, array] : nb::cast<nb::dict>(call_python(init_thread_))) {
         workspace->set_local(nb::cast<size_t>(index), views.view(array));
       }
     });
@@ -48,7 +48,7 @@ class CpuRunner : public Runner, PlanSource {
     return with_gil([&] {
       nb::list arrays;
       for (const Tensor* tensor : fed) arrays.append(tensor->present() ? to_array(*tensor) : nb::none());
-      return nb::cast<SharedPlan>(plan_for_(arrays)).pointer;
+      return nb::cast<SharedPlan>(call_python(plan_for_, arrays)).pointer;
     });
   }
 

@@ -3,29 +3,63 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <exception>
 #include <memory>
 
 #include "bindings/arrays.h"
 
 namespace doppio {
 
-// As nb::gil_scoped_release, but safe on a daemon thread. Before 3.14, Python unwinds a thread that wants the GIL back
-// while the interpreter exits, and unwinding through a destructor aborts the process. This parks the thread instead.
+[[noreturn]] inline void park_thread() {
+  for (;;) pause();
+}
+
+// Before 3.14, Python unwinds a daemon thread that wants the GIL while the interpreter exits. That would run our
+// destructors without the GIL, or abort in a noexcept one. This parks the thread instead, as 3.14 does, so it goes
+// directly around whatever takes the GIL or runs Python code.
+template <typename Action>
+auto parking_at_exit(Action&& action) {
+  try {
+    return action();
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    park_thread();
+  }
+}
+
+template <typename... Arguments>
+nb::object call_python(nb::handle callable, const Arguments&... arguments) {
+  return parking_at_exit([&] { return callable(arguments...); });
+}
+
+// As nb::gil_scoped_release, but safe on a daemon thread.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      for (;;) pause();
-    }
+    parking_at_exit([&] { PyEval_RestoreThread(state_); });
   }
 
  private:
   PyThreadState* state_;
+};
+
+// As nb::gil_scoped_acquire, but safe on a daemon thread.
+class WithGil {
+ public:
+  WithGil() {
+    if (!Py_IsInitialized() && !PyGILState_GetThisThreadState()) park_thread();
+    state_ = parking_at_exit(PyGILState_Ensure);
+  }
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
 };
 
 // Gives a native thread one Python thread state for as long as this lives. Otherwise each taking of the GIL makes a new
@@ -49,14 +83,14 @@ class ThreadStatePin {
   PyThreadState* state_ = nullptr;
 };
 
-// Python's exceptions leave this as Errors.
+// Python's failures leave this as Errors. KeyboardInterrupt and SystemExit are not failures, and pass through.
 template <typename Action>
 auto with_gil(Action&& action) {
-  const nb::gil_scoped_acquire gil;
-  if (!gil) fail(Code::kUnavailable, "the interpreter is exiting");
+  const WithGil gil;
   try {
     return action();
   } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
     throw to_error(error);
   }
 }
@@ -65,7 +99,8 @@ auto with_gil(Action&& action) {
 template <typename T>
 std::shared_ptr<T> share_between_threads(T objects) {
   return {new T(std::move(objects)), [](T* last) {
-            if (const nb::gil_scoped_acquire gil; gil) delete last;
+            const WithGil gil;
+            delete last;
           }};
 }
 

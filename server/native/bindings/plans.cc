@@ -43,7 +43,7 @@ class BoundStepSpec final : public StepSpec {
       const WithoutGil released;
       return Packed{pack(weights)};
     });
-    return nb::cast<Packed>(cached_pack(index, layout, pack_array)).pointer;
+    return nb::cast<Packed>(call_python(cached_pack, index, layout, pack_array)).pointer;
   }
 };
 
@@ -72,7 +72,7 @@ class PythonStep : public Step {
       }
       ArrayViews views;
       int index = 0;
-      for (nb::handle result : (*compute_)(operands)) {
+      for (nb::handle result : call_python(*compute_, operands)) {
         context.set_output(index++, views.view(result).cloned(context.arena()));
       }
     });

@@ -18,19 +18,14 @@ struct CancellationView {
 class PythonSession : public Session {
  public:
   PythonSession(nb::handle open, size_t output_count) : output_count_(output_count) {
-    with_gil([&] { session_ = open(); });
+    with_gil([&] { session_ = call_python(open); });
   }
 
   ~PythonSession() override {
-    const nb::gil_scoped_acquire gil;
-    if (!gil) {  // too late to touch Python's objects
-      session_.release();
-      output_arrays_.release();
-      return;
-    }
+    const WithGil gil;
     output_arrays_.reset();
     try {
-      session_.attr("close")();
+      call_python(session_.attr("close"));
     } catch (nb::python_error& error) {
       error.discard_as_unraisable(session_);
     }
@@ -46,7 +41,7 @@ class PythonSession : public Session {
       const nb::object view = nb::cast(CancellationView{&cancellation});
       const auto expire = [](CancellationView* expired) { expired->cancellation = nullptr; };
       const std::unique_ptr<CancellationView, decltype(expire)> expiry(nb::inst_ptr<CancellationView>(view));
-      const nb::object results = session_.attr("run")(arrays, view);
+      const nb::object results = call_python(session_.attr("run"), arrays, view);
 
       std::vector<Tensor> outputs;
       for (nb::handle result : results) outputs.push_back(output_arrays_->view(result));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "core/error.h"
 
 namespace doppio {
@@ -45,7 +46,7 @@ std::pair<size_t, size_t> decode_varints(const nb::bytes& data, nb::ndarray<nb::
   const auto run = [&](auto decoder) {
     const auto* bytes = static_cast<const uint8_t*>(data.data());
     const size_t size = data.size();
-    nb::gil_scoped_release released;
+    const WithoutGil released;
     return decoder(bytes, size, static_cast<uint8_t*>(out.data()), out.nbytes());
   };
   switch (out.itemsize()) {

@@ -1,5 +1,7 @@
 #include "executor/thread_pool.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <system_error>
 
@@ -10,6 +12,10 @@ namespace {
 
 // Long enough to bridge the serial steps between two kernels, short enough to give the CPU back soon after a run.
 constexpr std::chrono::microseconds kSpinTime(100);
+
+// How many forks lie between this process and the one that loaded the module.
+int fork_depth = 0;
+[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
 
 // Whether `done` came true in time.
 template <typename Done>
@@ -23,25 +29,41 @@ bool spin_until(Done done) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
-  try {
-    for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::help, this, thread);
-  } catch (const std::system_error& error) {
-    stop();
-    fail(Code::kLimitExceeded, "cannot start ", threads, " threads: ", error.what());
-  }
-}
+ThreadPool::ThreadPool(int threads) : threads_(threads) { start(); }
 
 ThreadPool::~ThreadPool() { stop(); }
 
+void ThreadPool::start() {
+  stopping_ = false;
+  inside_ = 0;
+  helpers_ = std::make_unique<std::vector<std::thread>>();
+  fork_depth_ = fork_depth;
+  try {
+    for (int thread = 1; thread < threads_; ++thread) helpers_->emplace_back(&ThreadPool::help, this, thread);
+  } catch (const std::system_error& error) {
+    stop();
+    fail(Code::kLimitExceeded, "cannot start ", threads_, " threads: ", error.what());
+  }
+}
+
 void ThreadPool::stop() {
+  if (fork_depth_ != fork_depth) {
+    // Leaked: the handles of the parent's threads can be neither joined nor destroyed.
+    static_cast<void>(helpers_.release());
+    return;
+  }
   stopping_ = true;
   ++round_;
   round_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
+  for (std::thread& helper : *helpers_) helper.join();
+  helpers_->clear();
 }
 
 void ThreadPool::run(int64_t count, Task task, const void* context) {
+  if (fork_depth_ != fork_depth) [[unlikely]] {
+    stop();
+    start();
+  }
   task_ = task;
   context_ = context;
   count_ = count;
