@@ -9,6 +9,9 @@ class Error(Exception):
 
     __module__ = "doppio"
 
+    def __init__(self, message: object = "") -> None:
+        super().__init__(one_line(str(message)))
+
 
 class InvalidInput(Error):
     """A tensor does not fit the model: its name, type or shape is wrong, or an index is out of range."""
@@ -47,11 +50,11 @@ def blaming(subject: object) -> Iterator[None]:
         error.args = (one_line(f"{subject}: {error}"),)
         raise
     except OSError as error:
-        raise Error(one_line(f"{subject}: {error.strerror or error}")) from None
+        raise Error(f"{subject}: {error.strerror or error}") from None
     except UnicodeEncodeError as error:
-        raise Error(one_line(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8")) from None
+        raise Error(f"{subject}: {error.object[:80]!r} cannot be written as UTF-8") from None
     except MemoryError:
-        raise LimitExceeded(one_line(f"{subject}: out of memory")) from None
+        raise LimitExceeded(f"{subject}: out of memory") from None
 
 
 def one_line(text: str) -> str:

@@ -30,4 +30,4 @@ def test_warnings_and_errors_are_one_line_each(monkeypatch, capsys):
     with pytest.raises(SystemExit) as stopped:
         main.main()
     assert stopped.value.code == 1
-    assert capsys.readouterr() == ("", "doppio: warning: mind the gap\ndoppio: error: expected this, got that\n")
+    assert capsys.readouterr() == ("", "doppio: warning: mind the gap\ndoppio: error: expected this,\\ngot that\n")

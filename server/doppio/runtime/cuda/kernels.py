@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from doppio import _native
-from doppio._errors import Error, one_line
+from doppio._errors import Error
 from doppio.graph import dtypes
 from doppio.graph.dtypes import DType
 from doppio.primitives.graph import MAX_RANK
@@ -77,7 +77,7 @@ def compile_kernel(nvrtc: Any, kernel: Kernel, architecture: int) -> bytes:
         nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture=sm_{architecture}"])
         return bytes(nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError:
-        raise Error(one_line(f"NVRTC cannot compile kernel {kernel.name}: {nvrtc.getProgramLog(program)}")) from None
+        raise Error(f"NVRTC cannot compile kernel {kernel.name}: {nvrtc.getProgramLog(program)}") from None
     finally:
         nvrtc.destroyProgram(program)
 
