@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import doppio
+from doppio.formats.caffe2.messages import net_to_bytes
 from doppio.runtime import plans
 from doppio.runtime.loading import load_model
 from tests import bundles
@@ -83,6 +84,33 @@ def test_another_rank_is_compiled_once_and_shares_the_packed_weights(dense, comp
     assert len(compiled) == 1
 
 
+@pytest.mark.parametrize("example", [(1, 80), (1, 1, 80)])
+@pytest.mark.parametrize("scale", [floats(80), floats(1, 1, 80)])
+def test_every_rank_can_use_the_weights_that_were_packed_for_the_advertised_one(tmp_path, example, scale):
+    net = doppio.Net()
+    net.BatchMatMul(["x", "w"], "h", broadcast=1)
+    net.Mul(["h", "scale"], "y")
+    parameters = {"w": floats(80, 80) / 9, "scale": scale}
+    predictor = bundles.load(tmp_path, net, ["x"], ["y"], parameters, shapes={"x": example})
+    for x in (floats(80), floats(2, 80), floats(2, 3, 80)):
+        assert_all_match(predictor.run({"x": x}), {"y": x @ parameters["w"] * scale})
+
+
+def test_declared_indices_may_have_either_width_and_other_declared_types_are_binding(tmp_path):
+    init, net = doppio.Net(), doppio.Net()
+    init.GivenTensorFill([], "table", shape=[3], values=[5.0, 6.0, 7.0])
+    net.Gather(["table", "ids"], "rows")
+    net.Copy("count", "same")
+    (tmp_path / "init_net.pb").write_bytes(net_to_bytes(init))
+    (tmp_path / "predict_net.pb").write_bytes(net_to_bytes(net))
+    (tmp_path / "value_info.json").write_text('{"ids": [7, [1]], "count": [7, [1]]}')
+    predictor = doppio.load(tmp_path)
+    for ids in (np.int32([2]), np.int64([2])):
+        assert predictor.run({"ids": ids, "count": np.int64([1])})["rows"].tolist() == [7]
+    with pytest.raises(doppio.Error, match="input 'count': expected int64, got int32"):
+        predictor.run({"ids": np.int64([2]), "count": np.int32([1])})
+
+
 def test_packing_frees_the_original_weights(tmp_path):
     net = doppio.Net()
     net.FC(["x", "w", "b"], "h")
@@ -130,6 +158,8 @@ def test_an_input_that_gives_a_rank_or_an_axis_is_compiled_per_value(tmp_path, c
         ({"x": [[1.0], [1.0, 2.0]]}, "input 'x': not an array"),
         ({"x": None}, "input 'x': .*NoneType"),
         ({"x": floats(2, 60), "z": floats(1)}, "unknown input 'z'; the model has: x"),
+        ({"x\n\x1b": floats(1)}, r"unknown input 'x\\n\\x1b'"),
+        ({"x": np.broadcast_to(np.float32(1), (2**50, 60))}, "input 'x': out of memory"),
         ({0: floats(2, 60)}, "unknown input 0"),
         ({}, "input 'x' is missing"),
         (floats(2, 60), "expected a mapping"),

@@ -1,5 +1,7 @@
 """Rewrites that make a graph faster and leave its results alone."""
 
+from functools import partial
+
 from doppio.passes.fuse import fuse_epilogue
 from doppio.passes.precision import WidenHalves, has_halves
 from doppio.passes.recognize import recognize_activation, recognize_layer_norm, recognize_log_softmax
@@ -12,9 +14,10 @@ from doppio.primitives.graph import Graph
 _SIMPLIFYING = (drop_idle_moves, sink_transposes, recognize_layer_norm, recognize_activation, recognize_log_softmax)
 
 
-def optimize(graph: Graph, pool: ConstantPool) -> Graph:
-    """The result has the same input values."""
+def optimize(graph: Graph, pool: ConstantPool, *, ranks_vary: bool = False) -> Graph:
+    """The result has the same input values. `ranks_vary` if the model may also be compiled for other ranks."""
     graph = rewrite(graph, pool, _SIMPLIFYING)
     if has_halves(graph):
         graph = rewrite(graph, pool, [WidenHalves()])
-    return rewrite(graph, pool, [fuse_epilogue])  # last, since it needs to know how often each value is used
+    # Last, since it needs to know how often each value is used.
+    return rewrite(graph, pool, [partial(fuse_epilogue, ranks_vary=ranks_vary)])

@@ -25,13 +25,17 @@ class _Product:
     residual: Value | None
 
 
-def fuse_epilogue(rewriter: Rewriter, primitive: Primitive, operands: Operands) -> Value | None:
+def fuse_epilogue(rewriter: Rewriter, primitive: Primitive, operands: Operands, *, ranks_vary: bool) -> Value | None:
+    """Whether a scale lines up with a Linear's result can depend on the ranks of the inputs. If those vary, its weights
+    are left unscaled, since the plans of all ranks must share one packed form of them."""
     if not isinstance(primitive, Activate | Binary):
         return None
     commutes = primitive in (Binary("add"), Binary("multiply"))
     for result, *others in (operands, operands[::-1]) if commutes else (operands,):
         node = result.producer if result and rewriter.uses[result] == 1 and result.dtype is dtypes.float32 else None
         if result and node and isinstance(node.primitive, Linear | Conv) and node.primitive.activation == NO_ACTIVATION:
+            if ranks_vary and primitive == Binary("multiply") and isinstance(node.primitive, Linear):
+                continue
             x, weights, *_ = node.present_operands()
             product = _Product(node.primitive, x, weights, node.operands[2], node.operands[3])
             other = next(iter(others), None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from doppio import _native
 from doppio._errors import Error, blaming
+from doppio.formats.caffe2.operators import CAFFE2
 from doppio.formats.files import Progress, StrPath
 from doppio.formats.model import InputDeclaration
 from doppio.formats.reading import read_model
@@ -81,11 +82,11 @@ def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedMode
     plan: CpuPlan | GpuPlan | None
     if gpu := _gpu_for(options):
         plan = None if trace.error else load_plan(gpu, program, compile_plan(program, trace))
-        runner = gpu_runner(gpu, program, _interface(program), plan, options)
+        runner = gpu_runner(gpu, program, _interface(program, plan), plan, options)
     else:
         releasable = () if pinned or program.overridable else _releasable(program)
         plan = None if trace.error else assemble_plan(program, compile_plan(program, trace), releasable)
-        runner = cpu_runner(program, _interface(program), plan, options)
+        runner = cpu_runner(program, _interface(program, plan), plan, options)
     inputs, outputs = _input_specs(program, trace), _output_specs(program, plan)
     _native.trim_heap()
     return LoadedModel(
@@ -103,10 +104,17 @@ def _releasable(program: Program) -> set[Constant]:
     return {value.constant for value in values if value.constant is not None}
 
 
-def _interface(program: Program) -> _native.Interface:
+def _interface(program: Program, plan: Plan | None) -> _native.Interface:
+    def allowed(declared: InputDeclaration) -> list[str]:
+        if declared.dtype is None:
+            return []
+        # Caffe2's operators take indices of either width, whichever value_info.json names.
+        taken = plan.dtypes.get(declared.name, ()) if plan and program.dialect is CAFFE2 else ()
+        return [dtype.name for dtype in taken or [declared.dtype]]
+
     optional = {*program.locals, *(each.name for each in program.overridable)}
     rules = [
-        _native.InputRule(each.name, [each.dtype.name] if each.dtype else [], each.pattern, each.name in optional)
+        _native.InputRule(each.name, allowed(each), each.pattern, each.name in optional)
         for each in program.inputs + program.overridable
     ]
     return _native.Interface(rules, program.outputs)
