@@ -64,8 +64,7 @@ def _apply(primitive: Primitive, arrays: list[Array], operands: Sequence[Value |
         case Binary(op) if op in _BINARY:
             return np.frompyfunc(_BINARY[op], 2, 1)(*arrays)
         case Binary("divide") if all(sizes.never_negative(size) for array in arrays for size in array.flat):
-            divisors_known = all(isinstance(size, int) for size in arrays[1].flat)
-            return np.frompyfunc(sizes.floordiv, 2, 1)(*arrays) if divisors_known else None
+            return np.frompyfunc(sizes.floordiv, 2, 1)(*arrays)
         case Binary("mod" | "fmod") if all(sizes.never_negative(size) for array in arrays for size in array.flat):
             divisors_known = all(isinstance(size, int) and size for size in arrays[1].flat)
             return arrays[0] % arrays[1] if divisors_known else None

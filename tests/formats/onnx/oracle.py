@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 
 import doppio
+from doppio.passes.batching import Batching, prove_batchable
 from doppio.runtime import plans
 from doppio.runtime.loading import load_model
 
@@ -56,6 +57,11 @@ def assert_matches_onnxruntime(path, *requests, tolerance=1e-5, one_native_plan=
         assert not compile_plan.called, "a request was compiled for"
         assert not loaded.plan.python_nodes, [node.source for node in loaded.plan.python_nodes]
     return loaded
+
+
+def can_merge_requests(loaded):
+    names = [spec.name for spec in loaded.outputs]
+    return isinstance(prove_batchable(loaded.plan.graph, loaded.plan.inputs, names), Batching)
 
 
 def steps_of(loaded):

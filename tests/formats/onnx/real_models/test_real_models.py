@@ -12,7 +12,7 @@ from onnxruntime.transformers import optimizer
 
 import doppio
 from tests.bundles import floats
-from tests.formats.onnx.oracle import assert_matches_onnxruntime, session_for, steps_of
+from tests.formats.onnx.oracle import assert_matches_onnxruntime, can_merge_requests, session_for, steps_of
 from tests.serving.process import serving
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -89,4 +89,4 @@ def test_what_pytorch_exports_matches(name, exporter):
         draft.rename(folder)
     images = ({"pixel_values": floats(batch, 3, 224, 224)} for batch in (1, 3))
     requests = padded_batches(token_types=False) if name in TEXT_MODELS else images
-    assert_matches_onnxruntime(folder / "model.onnx", *requests, tolerance=1e-4)
+    assert can_merge_requests(assert_matches_onnxruntime(folder / "model.onnx", *requests, tolerance=1e-4))

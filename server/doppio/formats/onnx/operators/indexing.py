@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from doppio.formats.lowering import Operator
+from doppio.formats.onnx.operators import grids
 from doppio.formats.onnx.operators.dialect import along, lowers, positions, single_size, widen
 from doppio.graph import dtypes, sizes
 from doppio.graph.sizes import Size
@@ -19,7 +20,9 @@ _COMBINERS: dict[str, Any] = {"none": "replace", "add": "add", "mul": "multiply"
 
 @lowers("Gather")
 def _gather(op: Operator) -> Value:
-    return ops.gather(op.input(0), op.input(1, INDICES), op.integer("axis", 0), wraps=True)
+    x, indices, axis = op.input(0), op.input(1, INDICES), op.integer("axis", 0)
+    sliced = grids.slice_for_rows(x, indices) if axis == 0 else None
+    return sliced or ops.gather(x, indices, axis, wraps=True)
 
 
 def gather_elements(x: Value, indices: Value, axis: int) -> Value:
@@ -63,6 +66,8 @@ def _gather_nd(op: Operator) -> Value:
     for axis in range(batch_rank):
         ops.require_size(indices.shape[axis], x.shape[axis], f"size of axis {axis} of the indices")
     coordinates = [*(positions(given[0], axis) for axis in range(batch_rank)), *given]
+    if not batch_rank and (sliced := grids.slice_for_coordinates(x, given)):
+        return sliced
     return ops.gather(_as_rows(x, len(coordinates)), _row_numbers(coordinates, x.shape[: len(coordinates)]))
 
 
