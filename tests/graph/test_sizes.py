@@ -50,6 +50,7 @@ def test_equal_sizes_are_recognised_however_they_were_reached():
     assert (h + 2 - 3) // 2 + 1 == (h - 1) // 2 + 1 == sizes.ceildiv(h, 2)
     assert h // 2 // 2 == h // 4
     assert (n * h * 24) // (h * 3 * n) == 8
+    assert (n * h * 24) // (n * (h + 1)) == (h * 24) // (h + 1)
     assert sizes.broadcast(sizes.broadcast(n, h), n, 1) == sizes.broadcast(h, n)
     assert sizes.minimum(sizes.maximum(n, 0), n + 1) == n
     assert n != h

@@ -211,7 +211,17 @@ def _divide_by_expression(dividend: Size, divisor: Expression) -> Size:
     scaled = _sum((scale, atoms) for scale, atoms in quotients if atoms is not None)
     if scaled * divisor == dividend * coefficient:
         return floordiv(scaled, coefficient)
+    for factor in factors:
+        above, below = _cancelled(dividend, factor), _cancelled(divisor, factor)
+        if above is not None and below is not None:
+            return floordiv(above, below)
     return _call("floordiv", dividend, divisor)
+
+
+def _cancelled(size: Size, factor: Atom) -> Size | None:
+    """Divided by `factor`, if every term has it."""
+    terms = [(scale, left) for scale, atoms in terms_of(size) if (left := _without(atoms, [factor])) is not None]
+    return _sum(terms) if len(terms) == len(terms_of(size)) else None
 
 
 def _without(atoms: Sequence[Atom], factors: Sequence[Atom]) -> tuple[Atom, ...] | None:

@@ -87,6 +87,7 @@ def _group_normalization(op: Operator) -> Value:
     expect(x.rank >= 2, f"input: expected at least 2 axes, got shape {sizes.show(x.shape)}")
     batch, channels, *spatial = x.shape
     groups = op.integer("num_groups") if op.type == "GroupNormalization" else channels
+    expect(sizes.at_most(1, groups) != 0, f"the number of groups must be positive, got {groups}")
     grouped = ops.reshape(x, (batch, groups, (channels // groups) * sizes.product(spatial)))
     result = ops.apply(LayerNorm(2, op.number("epsilon", 1e-5)), grouped, None, None)
     if opset(op) >= 21:  # since when the scale is per channel rather than per group
