@@ -9,7 +9,7 @@ from pathlib import Path
 from doppio._errors import Error, blaming
 from doppio.formats.caffe2 import discovery, minidb, pairs
 from doppio.formats.caffe2.bundle import Bundle
-from doppio.formats.files import Progress, StrPath, as_path
+from doppio.formats.files import Progress, StrPath, as_path, foreign_kind, head_of
 from doppio.formats.model import Model
 from doppio.formats.onnx import discovery as onnx_discovery
 
@@ -25,7 +25,13 @@ def read_model(path: StrPath, *, init: StrPath | None = None, progress: Progress
         if onnx_file != source and _holds_caffe2(source):
             raise Error(f"{source}: expected one model, found {onnx_file.name} and a Caffe2 one; name the file to use")
         return onnx_reading.read(onnx_file, name, progress)
-    found = discovery.find(source, None if init is None else as_path(init), progress)
+    try:
+        found = discovery.find(source, None if init is None else as_path(init), progress)
+    except Error:
+        if source.suffix != ".onnx" or init is not None or not os.path.isfile(source):
+            raise
+        kind = foreign_kind(head_of(source)) or "something else, or damaged at its start"
+        raise Error(f"{source}: expected an ONNX model, but the file is {kind}") from None
     if isinstance(found, Path):
         bundle = minidb.read(found, progress)
         with blaming(found):

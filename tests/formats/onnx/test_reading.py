@@ -123,6 +123,14 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         assert "cut short" in refusal(path)
 
 
+@pytest.mark.parametrize(
+    ("data", "kind"), [(b"", "empty"), (b"version https://git-lfs", "a Git LFS"), (b"\xff" * 99, "something else")]
+)
+def test_a_file_that_is_onnx_only_by_name_is_refused_as_such(data, kind, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(data)
+    assert f"expected an ONNX model, but the file is {kind}" in refusal(tmp_path / "m.onnx")
+
+
 def test_damaged_bytes_give_a_result_or_an_error(tmp_path):
     text = """(float[N, 1, 4, 4] x) => (float[N, K] y) {
         c = Conv <pads = [1, 1, 1, 1]> (x, w)  p = MaxPool <kernel_shape = [2, 2]> (c)  y = Reshape(p, shape) }"""
