@@ -1,5 +1,7 @@
 """What a model advertises, what else it takes, and how it refuses the rest."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -211,3 +213,14 @@ def test_a_request_for_more_memory_than_there_is_fails_alone(tmp_path):
 def test_bad_options_are_refused(options):
     with pytest.raises(doppio.Error, match=next(iter(options))):
         doppio.load(BUNDLES / "mlp", **options)
+
+
+def test_a_long_net_advertises_sizes_that_its_first_and_its_last_layers_need(tmp_path):
+    net = doppio.Net()
+    net.FC(["early", "w", "b"], "h")
+    for _ in range(600):
+        net.Negative("h", "h")
+    net.FC(["late", "w", "b"], "y")
+    predictor = bundles.load(tmp_path, net, ["early", "late"], ["h", "y"], {"w": floats(2, 3), "b": floats(2)})
+    assert described(predictor.inputs) == {"early": "float32 [-1, 3]", "late": "float32 [-1, 3]"}
+    assert gc.isenabled()

@@ -10,7 +10,7 @@ import numpy as np
 
 from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import Array, DType
-from doppio.graph.sizes import Size
+from doppio.graph.sizes import Expression, Size
 from doppio.primitives import size_values
 from doppio.primitives.constants import SMALL_ELEMENTS, ConstantPool, compute_now, constant_value
 from doppio.primitives.graph import Graph, Node, Type, Value
@@ -69,9 +69,9 @@ class Builder:
 
     def sizes(self, elements: Sequence[Size], dtype: DType, shape: tuple[int, ...]) -> Value:
         """A tensor of symbolic sizes."""
+        if Expression not in map(type, elements):
+            return self.constant(Dims((), dtype, shape).to_array(elements))
         dims, origins = Dims.of(elements, dtype, shape)
-        if not origins:
-            return self.constant(dims.to_array(elements))
         return self.emit(dims, *origins)[0]
 
     def emit(self, primitive: Primitive, *operands: Value | None) -> tuple[Value, ...]:

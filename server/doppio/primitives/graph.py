@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from doppio._errors import InvalidInput, Unsupported
 from doppio.graph import sizes
@@ -45,9 +45,10 @@ class Value(Arithmetic):
         self.producer = producer
         self.constant = constant
         self._followed: Sequence[Size] | None = None
-        self.shape: tuple[Size, ...] = tuple(
-            [size if _is_brief(size) else self._symbol(axis) for axis, size in enumerate(type.shape)]  # type: ignore[misc]
-        )
+        shape = type.shape
+        if not all(map(_is_brief, shape)):
+            shape = [size if _is_brief(size) else self._symbol(axis) for axis, size in enumerate(shape)]
+        self.shape = cast("tuple[Size, ...]", tuple(shape))
 
     def _symbol(self, axis: int) -> Size:
         return sizes.of(sizes.Symbol(f"v{self.serial}.{axis}", self, "axis", axis))

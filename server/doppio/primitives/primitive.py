@@ -128,7 +128,10 @@ def same_shape(got: Sequence[Size], expected: Sequence[Size], what: str) -> tupl
 
 
 def broadcast_shape(*shapes: Sequence[Size]) -> tuple[Size, ...]:
-    rank = max(map(len, shapes))
+    longest = tuple(max(shapes, key=len))
+    rank = len(longest)
+    if all(tuple(shape) == longest[rank - len(shape) :] for shape in shapes):
+        return longest
     result = []
     for column in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
         distinct = set(column) - {1}

@@ -18,6 +18,7 @@ from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import DType
 from doppio.passes.input_hints import input_hints
 from doppio.primitives.constants import Constant
+from doppio.runtime.collector import collector_paused
 from doppio.runtime.cpu.plans import CpuPlan, assemble_plan, cpu_runner
 from doppio.runtime.cuda.device import Gpu, open_gpu
 from doppio.runtime.cuda.plans import GpuPlan, load_plan
@@ -71,6 +72,7 @@ def load_model(
         return prepare(program, options)
 
 
+@collector_paused()
 def prepare(program: Program, options: Options = _DEFAULT_OPTIONS) -> LoadedModel:
     """Compiles the signature that the model is to advertise."""
     trace = infer_signature(program)

@@ -7,11 +7,13 @@ types and ranks are tried for the inputs behind that operator, and one that gets
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from doppio._errors import InvalidInput
 from doppio.formats.model import InputDeclaration
 from doppio.formats.scope import Hint
 from doppio.graph import dtypes
+from doppio.graph.net import Net
 from doppio.runtime.program import Program
 from doppio.runtime.tracing import FeedType, Trace, known_feeds, narrowed
 
@@ -31,6 +33,7 @@ _LIKELY_DTYPES = (
     dtypes.uint16,
 )
 _MAX_SUSPECTS = 4
+_OPENING_OPS = 50
 
 
 def guess_feed(declaration: InputDeclaration, hint: Hint) -> FeedType:
@@ -51,6 +54,12 @@ def infer_signature(program: Program) -> Trace:
         return guess_feed(declarations[name], hint)
 
     chosen = known_feeds(program)
+    if len(program.predict.ops) > 10 * _OPENING_OPS:
+        # Most required sizes show in the first layers. Knowing them in advance saves tracing a long net twice.
+        opening = replace(program, predict=Net(ops=program.predict.ops[:_OPENING_OPS]), outputs=[], state=[])
+        required = Trace(opening, chosen, guess).required_sizes()
+        if required and (best := Trace(program, chosen | required, guess)).error is None:
+            return narrowed(program, best, guess)
     best = Trace(program, chosen, guess)
     while best.error is not None:
         for change in _changes(best, declarations):
