@@ -71,6 +71,16 @@ def _cross_entropy(d):
     return d.op(d.positive(shape) / 3, labels)
 
 
+@draws("SoftmaxWithLoss")
+def _softmax_with_loss(d):
+    (rows, classes), is_soft = d.shape(2, 2, empty=False), d.flag()
+    labels = (
+        d.rng.dirichlet([1] * classes, rows).astype(np.float32) if is_soft else d.indices([rows], classes, np.int32)
+    )
+    arguments = {"label_prob": is_soft, "scale": d.maybe(d.number(0.1, 2)), "average_by_batch_size": d.flag()}
+    return d.op(d.floats([rows, classes]), labels, d.maybe(d.ints([rows], 0, 2, np.float32)), outputs=2, **arguments)
+
+
 def _spell(d, name, values):
     """One of the ways to write these sizes."""
     sides = "tlbr" if name == "pad" else "hw"

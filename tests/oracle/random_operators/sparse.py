@@ -228,6 +228,11 @@ def _index_hash(d):
     return d.op(ids, seed=d.maybe(d.pick(1, -7, 2**50)), modulo=modulo, in_place=0.3)
 
 
+@draws("DenseVectorToIdList")
+def _dense_vector_to_id_list(d):
+    return d.op(d.ints(d.shape(2, 2), -1, 1, FLOAT), outputs=2)
+
+
 @draws("MergeIdLists")
 def _merge_id_lists(d):
     batch, dtype = d.batch(), d.pick(*INDEX)

@@ -82,3 +82,12 @@ def test_a_reshape_that_feeds_another_operator_keeps_its_sizes_static(tmp_path):
     predictor = doppio.load(tmp_path / "model.minidb")
     assert predictor.outputs[0].shape == (-1, 2, 3)
     assert predictor.run({"x": NO_ROWS})["y"].shape == (0, 2, 3)
+
+
+def test_freeing_a_blob_spares_what_was_made_from_it(tmp_path):
+    net = doppio.Net("case")
+    net.Negative("x", "scratch")
+    net.Alias("scratch", "y")
+    net.Free("scratch", "scratch")
+    doppio.export(tmp_path / "model.minidb", net, {}, ["x"], ["y"])
+    np.testing.assert_array_equal(doppio.load(tmp_path / "model.minidb").run({"x": MATRIX})["y"], -MATRIX)

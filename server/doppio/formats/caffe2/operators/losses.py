@@ -11,6 +11,7 @@ from doppio.primitives import ops
 from doppio.primitives.graph import Value
 from doppio.primitives.indexing import GatherElements
 from doppio.primitives.primitive import FLOATS
+from doppio.primitives.reductions import Softmax
 
 
 def _negative_log(probabilities: Value) -> Value:
@@ -21,6 +22,16 @@ def _as_rows(x: Value) -> Value:
     return ops.as_matrix(x, int(x.rank > 1))
 
 
+def _at_labels(op: Operator, rows: Value) -> Value:
+    labels = ops.reshape(op.input(1, LENGTHS, usual_rank=1), (rows.shape[0], 1))
+    return ops.flatten(ops.apply(GatherElements(1), rows, labels))
+
+
+def _probabilities(labels: Value) -> Value:
+    ops.require((labels >= 0) & (labels <= 1), "a label is not between 0 and 1")
+    return labels
+
+
 @lowers("AveragedLoss")
 def _averaged_loss(op: Operator) -> Value:
     x = op.input(0, FLOATS, usual_rank=1)
@@ -29,16 +40,13 @@ def _averaged_loss(op: Operator) -> Value:
 
 @lowers("LabelCrossEntropy", inputs=2)
 def _label_cross_entropy(op: Operator) -> Value:
-    rows = _as_rows(op.input(0, FLOATS, usual_rank=2))
-    labels = ops.reshape(op.input(1, LENGTHS, usual_rank=1), (rows.shape[0], 1))
-    return _negative_log(ops.flatten(ops.apply(GatherElements(1), rows, labels)))
+    return _negative_log(_at_labels(op, _as_rows(op.input(0, FLOATS, usual_rank=2))))
 
 
 @lowers("CrossEntropy", inputs=2)
 def _cross_entropy(op: Operator) -> Value:
     rows, targets = map(_as_rows, same_shaped(op.inputs(FLOATS)))
-    ops.require((targets >= 0) & (targets <= 1), "a label is not between 0 and 1")
-    return ops.reduce("sum", _negative_log(rows) * targets, [1])
+    return ops.reduce("sum", _negative_log(rows) * _probabilities(targets), [1])
 
 
 @lowers("SigmoidCrossEntropyWithLogits", inputs=2)
@@ -48,3 +56,24 @@ def _sigmoid_cross_entropy(op: Operator) -> Value:
     logits, targets = same_shaped(op.inputs(FLOATS))
     losses = ops.maximum(logits, 0) - logits * targets + ops.unary("log1p", ops.unary("exp", -ops.unary("abs", logits)))
     return ops.reduce("mean", losses, [-1])
+
+
+@lowers("SoftmaxWithLoss", inputs=(2, 3), outputs=2)
+def _softmax_with_loss(op: Operator) -> list[Value]:
+    x = op.input(0, FLOATS, usual_rank=2)
+    logits = ops.as_matrix(x, ops.axis_index(op.integer("axis", 1), x.rank))
+    logs, rows = ops.apply(Softmax(1, log=True), logits), logits.shape[0]
+    if op.flag("label_prob"):
+        targets = _probabilities(ops.reshape(op.input(1, FLOATS, usual_rank=2), logits.shape))
+        sum_to_one = ops.unary("abs", ops.reduce("sum", targets, [1]) - 1) < 1e-5
+        ops.require(sum_to_one, "the labels of a row do not sum to 1")
+        losses = ops.reduce("sum", _negative_log(ops.unary("exp", logs)) * targets, [1])
+    else:
+        losses = -_at_labels(op, logs)
+    weights = (
+        ops.reshape(op.input(2, FLOATS, usual_rank=1), [rows]) if op.has_input(2) else ops.full([rows], 1, x.dtype)
+    )
+    total_weight = ops.reduce("sum", weights)
+    divisor = ops.scalar(rows, x.dtype) if op.flag("average_by_batch_size") else total_weight
+    loss = ops.reduce("sum", losses * weights) * op.number("scale", 1.0) / divisor
+    return [ops.reshape(ops.apply(Softmax(1), logits), x.shape), ops.where(ops.equal(total_weight, 0), 0, loss)]

@@ -43,6 +43,13 @@ def _merge_id_lists(op: Operator) -> tuple[Value, ...]:
     return ops.emit(MergeLists(), *operands)
 
 
+@lowers("DenseVectorToIdList", outputs=2)
+def _dense_vector_to_id_list(op: Operator) -> list[Value]:
+    is_set = op.input(0, FLOATS, rank=2) > 0
+    ids = ops.apply(Nonzero(), ops.flatten(is_set)) % ops.scalar(sizes.maximum(is_set.shape[1], 1))
+    return [ops.reduce("sum", ops.cast(is_set, dtypes.int32), [1]), ops.cast(ids, dtypes.int32)]
+
+
 def _places_in(mask: Array, ids: Value) -> Value:
     """The position of each id in the mask, or the mask's size for one that it lacks."""
     wanted, places = np.unique(mask, return_index=True)
