@@ -15,7 +15,7 @@ def _inputs(model, *names):
 
 
 def _sequences(steps=(3, 6), **states):
-    batches = zip(steps, ([3, 1], [2, 3, 0]))
+    batches = zip(steps, ([3, 1], [2, 3, 0], [0]))
     return [
         {"x": floats(t, len(n), 3), "lengths": np.int32(n), **{k: floats(1, len(n), s) for k, s in states.items()}}
         for t, n in batches
@@ -23,7 +23,7 @@ def _sequences(steps=(3, 6), **states):
 
 
 def stacked_lstm(model):
-    return _sequences(), rnn_cell.LSTM(model, *_inputs(model, "x", "lengths"), None, 3, [4, 5], "lstm")
+    return _sequences((3, 6, 0)), rnn_cell.LSTM(model, *_inputs(model, "x", "lengths"), None, 3, [4, 5], "lstm")
 
 
 def normalized_milstm(model):

@@ -97,13 +97,12 @@ def test_an_endless_loop_stops_at_the_limit_and_the_model_goes_on(tmp_path):
     assert_all_match(predictor.run({"x": X, "limit": np.array([control.MAX_ITERATIONS], np.int32)}), {"y": X})
 
 
-def test_the_training_net_of_a_recurrent_network_is_never_looked_at(tmp_path):
+def running_sums(alias_offset, **arguments):
     net = doppio.Net()
     net.RecurrentNetwork(
-        ["x", "start"],
+        ["x", net.ConstantFill([], "start", shape=[2])],
         ["y", "workspaces"],
         step_net=net_of(("Add", ["previous", "row"], "next")),
-        backward_step_net=net_of(("LSTMUnitGradient", "next_grad", "row_grad")),
         recurrent_states=["sums"],
         initial_recurrent_state_ids=[1],
         link_internal=["row", "previous", "next"],
@@ -111,9 +110,29 @@ def test_the_training_net_of_a_recurrent_network_is_never_looked_at(tmp_path):
         link_offset=[0, 0, 1],
         alias_src=["sums"],
         alias_dst=["y"],
-        alias_offset=[-1],
+        alias_offset=[alias_offset],
+        **arguments,
     )
+    return net
+
+
+def check_sums(tmp_path, net, x, want):
+    for got in bundles.load(tmp_path, net, ["x"], ["y"]).run({"x": x}), bundles.eagerly(net, {"x": x}, ["y"]):
+        assert_all_match(got, {"y": want})
+
+
+def test_the_training_net_of_a_recurrent_network_is_never_looked_at(tmp_path):
+    net = running_sums(-1, backward_step_net=net_of(("LSTMUnitGradient", "next_grad", "row_grad")))
     net.ZeroGradient("y", [])
-    parameters, inputs, want = {"start": np.zeros(2, np.float32)}, {"x": X[:, None]}, {"y": np.float32([[[4, 2]]])}
-    assert_all_match(bundles.load(tmp_path, net, ["x"], ["y"], parameters).run(inputs), want)
-    assert_all_match(bundles.eagerly(net, parameters | inputs, ["y"]), want)
+    check_sums(tmp_path, net, X[:, None], np.float32([[[4, 2]]]))
+
+
+@pytest.mark.parametrize(("alias_offset", "rows"), [(1, 0), (-1, 1)])
+def test_a_sequence_may_have_no_steps(tmp_path, alias_offset, rows):
+    check_sums(tmp_path, running_sums(alias_offset), X[:0, None], np.zeros((rows, 1, 2), np.float32))
+
+
+@pytest.mark.parametrize("alias_offset", [4, -4])
+def test_an_alias_outside_the_states_is_refused(tmp_path, alias_offset):
+    with pytest.raises(doppio.Error, match="alias 'y' starts outside 'sums'"):
+        bundles.load(tmp_path, running_sums(alias_offset), ["x"], ["y"]).run({"x": X[:, None]})

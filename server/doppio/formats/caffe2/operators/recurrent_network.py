@@ -120,6 +120,6 @@ def _write_aliases(op: Operator, histories: dict[str, Value]) -> None:
     for source, target, offset in zip(sources, targets, offsets, strict=True):
         rows = op.scope.read(source)
         expect(rows.rank > 0, f"cannot alias rows of '{source}', which has no axes")
+        ops.require(sizes.at_most(abs(offset), rows.shape[0]), f"alias '{target}' starts outside '{source}'")
         start = offset if offset >= 0 else rows.shape[0] + offset
-        ops.require(sizes.at_most(start + 1, rows.shape[0]), f"alias '{target}' would have no rows")
         op.scope.write(target, ops.narrow(rows, 0, start, rows.shape[0] - start))
