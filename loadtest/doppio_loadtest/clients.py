@@ -51,7 +51,10 @@ class Outcome:
 
 
 class Clients:
-    """A context manager. The processes end with it, or when this process dies."""
+    """A context manager. The processes end with it, or when this process dies.
+
+    Within it, Ctrl-C sets `interrupted` and ends the sending early, and only a second one raises.
+    """
 
     def __init__(self, endpoint: Endpoint, samples: Sequence[Sample], streaming: bool, count: int, seed: int) -> None:
         self.interrupted = False
@@ -61,7 +64,7 @@ class Clients:
         for index in range(count):
             ours, theirs = spawning.Pipe()
             process = spawning.Process(target=_serve, args=[theirs, endpoint, streaming, [seed, index]], daemon=True)
-            with _handling_interrupts(signal.SIG_IGN):  # which the process inherits
+            with _ignoring_interrupts():  # which the process inherits
                 process.start()
             theirs.close()
             self._pipes.append(ours)
@@ -73,43 +76,44 @@ class Clients:
             _receive(pipe)
 
     def __enter__(self) -> Clients:
+        self._former_handler = signal.signal(signal.SIGINT, self._interrupt)
         return self
 
     def __exit__(self, *_: object) -> None:
+        signal.signal(signal.SIGINT, self._former_handler)
         for process, pipe in zip(self._processes, self._pipes, strict=True):
             process.kill()
             process.join()
             pipe.close()
 
     def run(self, load: Load, duration_secs: float, on_progress: Callable[[float, Progress], None]) -> list[Outcome]:
-        """Returns when every request has ended. Ctrl-C ends the sending early, and a second one raises."""
+        """Returns when every request has ended."""
         start = time.monotonic() + _LEAD_SECS
         for index, pipe in enumerate(self._pipes):
             _send(pipe, _Order(load.share(index, len(self._pipes)), start, duration_secs))
         progress = dict.fromkeys(self._pipes, Progress(0, 0))
         outcomes: dict[Any, Outcome] = {}
-        with _handling_interrupts(self._interrupt):
-            while running := [pipe for pipe in self._pipes if pipe not in outcomes]:
-                ready = wait(running)
-                for pipe in filter(ready.__contains__, running):
-                    if isinstance(news := _receive(pipe), Outcome):
-                        outcomes[pipe] = news
-                    else:
-                        progress[pipe] = news
-                on_progress(time.monotonic() - start, Progress(*map(sum, zip(*progress.values(), strict=True))))
+        while running := [pipe for pipe in self._pipes if pipe not in outcomes]:
+            ready = wait(running)
+            for pipe in filter(ready.__contains__, running):
+                if isinstance(news := _receive(pipe), Outcome):
+                    outcomes[pipe] = news
+                else:
+                    progress[pipe] = news
+                    if self.interrupted:
+                        _send(pipe, _STOP)
+            on_progress(time.monotonic() - start, Progress(*map(sum, zip(*progress.values(), strict=True))))
         return list(outcomes.values())
 
     def _interrupt(self, *_: object) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
         self.interrupted = True
-        for pipe in self._pipes:
-            _send(pipe, _STOP)
 
 
 @contextlib.contextmanager
-def _handling_interrupts(handler: Any) -> Iterator[None]:
-    before = signal.signal(signal.SIGINT, handler)
+def _ignoring_interrupts() -> Iterator[None]:
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         yield
     finally:

@@ -58,7 +58,7 @@ def show_results(results: Results) -> None:
     console = Console(width=1000, markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.print(f"{results.model} on {tables.setting(results)}", f"Inputs: {'; '.join(inputs) or 'none'}", sep="\n")
     console.print(table)
-    for line in filter(None, [results.conclusion, *results.notes]):
+    for line in filter(None, [results.conclusion, *results.remarks]):
         console.print(line)
     for warning in results.warnings():
         report("warning", warning)

@@ -25,6 +25,7 @@ MAX_IN_FLIGHT = 10_000
 _MAX_BYTES_IN_FLIGHT = 1 << 30
 # How long past its end an open loop goes on sending the requests that it is behind with.
 _CATCH_UP_SECS = 1.0
+_DRAWN_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,16 @@ class Tally:
 
 
 def poisson_offsets(rate: float, duration_secs: float, random: np.random.Generator) -> Iterator[float]:
-    offset = 0.0
-    while offset < duration_secs:
-        offsets = offset + np.cumsum(random.exponential(1 / rate, 1024))
-        yield from offsets[offsets < duration_secs].tolist()
-        offset = offsets[-1]
+    """A Poisson process, given that it has its mean count. Left to chance, a short test would offer another rate.
+
+    Such arrivals are uniform draws in ascending order, and the time left after each shrinks by an independent factor.
+    """
+    shrinkage = 0.0
+    for left in range(int(rate * duration_secs + random.random()), 0, -_DRAWN_AT_ONCE):
+        counts = np.arange(left, max(0, left - _DRAWN_AT_ONCE), -1)
+        shrinkages = shrinkage + np.cumsum(random.exponential(1 / counts))
+        yield from (-duration_secs * np.expm1(-shrinkages)).tolist()
+        shrinkage = shrinkages[-1]
 
 
 class Pacer:

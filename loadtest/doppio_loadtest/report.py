@@ -60,12 +60,12 @@ def render(results: Results) -> str:
         charts.latency_against_throughput(results),
         _table(*tables.figures(results)),
         *(_tag("p", f"{warning[0].upper()}{warning[1:]}", "warning") for warning in results.warnings()),
+        *(_tag("p", remark, "warning") for remark in results.remarks),
         _tag("h2", "Where the time goes"),
         split or _tag("p", "The server gave no statistics, so queue and compute time are not known.", "muted"),
         _tag("h2", "Latency by percentile"),
         charts.latency_by_percentile(results),
         _tag("h2", "Inputs"),
-        *(_tag("p", note, "muted") for note in results.notes),
         _table(["name", "type and shape"], results.inputs.items()),
         "</html>\n",
     ]

@@ -181,6 +181,13 @@ class Results:
             return f"The highest rate that keeps p99 within {self.search_p99_ms:g} ms is {self.found.load}."
         return None
 
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, and what else a reader of the figures should know."""
+        scant = [str(step.load) for step in self.steps if 0 < step.requests + step.errors + step.unsent < 100]
+        caution = f"At {', '.join(scant)} there were under 100 requests, so p99 is just the slowest; raise --duration."
+        return self.notes + [caution] * bool(scant)
+
     def warnings(self) -> list[str]:
         return [f"at {step.load}, {warning}" for step in self.steps for warning in step.warnings()]
 
@@ -216,7 +223,7 @@ class Results:
             "inputs": self.inputs,
             "probes": self.probes,
             "search": None if self.search_p99_ms is None else search,
-            "notes": self.notes,
+            "notes": self.remarks,
             "warnings": self.warnings(),
             "failures": self.failures(),
             "steps": [step.to_json() for step in self.steps],

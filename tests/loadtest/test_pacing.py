@@ -19,7 +19,8 @@ def test_a_closed_loop_keeps_its_number_in_flight_and_obeys_littles_law():
 def test_an_open_loop_sends_poisson_arrivals_at_its_rate():
     server = Simulation(service_secs=1e-4)
     step = server.run(Load(rate=500))
-    assert step.requests == len(server.sent_at) == pytest.approx(5000, rel=0.04)
+    assert step.requests == len(server.sent_at) == 5000
+    assert stats.kstest(server.sent_at, stats.uniform(scale=10).cdf).pvalue > 0.01
     assert stats.kstest(np.diff(server.sent_at), stats.expon(scale=1 / 500).cdf).pvalue > 0.01
     assert list(step.warnings()) == []
 

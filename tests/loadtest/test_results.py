@@ -38,6 +38,11 @@ def test_a_busy_client_is_warned_of():
     assert "the client, not the server, may be the limit: a client process was busy 97%" in warning
 
 
+def test_a_p99_of_too_few_requests_is_remarked_on():
+    (remark,) = results_of(closed(1, duration_secs=0.5), closed(2)).remarks
+    assert remark.startswith("At 1 in flight there were under 100 requests")
+
+
 def test_the_servers_counts_split_the_latency_and_are_compared_with_ours():
     count = closed(2).requests
     step = closed(2, server=ServerCounts(count, queue_ns=count * 9_000_000, compute_ns=count * 10_000_000))
