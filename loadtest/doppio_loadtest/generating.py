@@ -148,7 +148,10 @@ def recipes(forms: Sequence[Form], batch: int | None, shapes: Mapping[str, tuple
     batch_axes = _batch_axes(forms, drawn) - settled.keys()
     if batch is not None and not batch_axes:
         raise LoadTestError("--batch needs an input whose first size varies, and is not set by --shape")
-    settled |= dict.fromkeys(batch_axes, batch or 1)
+    # Inputs that are not known to go with a given one usually still do, as a mask goes with its tokens.
+    given = {len(shape): shape for shape in shapes.values() if len(shape) > 1}
+    forms = [replace(form, example=given.get(len(form.shape), form.example)) for form in forms]
+    settled |= dict.fromkeys(batch_axes, batch or next((shape[0] for shape in given.values()), 1))
 
     # Each size that is left, and whether it is the side of an image rather than the length of a sequence.
     free = {name: len(form.shape) > 3 for form in forms for name in _names_in(form) - settled.keys() - drawn}

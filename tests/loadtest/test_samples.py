@@ -92,6 +92,12 @@ def test_a_given_shape_is_used_and_checked(fake):
         generate(fake(inputs=[("x", "FP32", (3,))]), batch=2)
 
 
+def test_the_other_inputs_follow_a_given_shape(fake):
+    server = fake(inputs=[("tokens", "INT64", (-1, -1)), ("mask", "INT64", (-1, -1)), ("weight", "FP32", (-1,))])
+    described = generate(server, shapes={"tokens": (4, 50)})[0].inputs
+    assert described == {"tokens": "int64 [4, 50]", "mask": "int64 [4, 50]", "weight": "float32 [4]"}
+
+
 def test_files_are_converted_only_where_no_value_changes_its_meaning(fake, tmp_path):
     server = fake(inputs=[("x", "FP32", (1,)), ("small", "INT32", (1,)), ("big", "INT32", (1,)), ("s", "BYTES", (1,))])
     np.savez(tmp_path / "in.npz", x=np.array([0.5], ">f8"), small=[7], big=[2**40], s=["é"])
