@@ -18,7 +18,8 @@ from doppio_loadtest.tensors import MAX_MESSAGE_BYTES, Array, Arrays, dtype_for,
 
 HINTS_PROPERTY = "doppio.inputs"
 
-_IDS_PER_BAG = (10, 30)
+# Shorter ones are for models with a weight for each position in a bag, or some other limit on its length.
+_BAG_LENGTHS = (range(10, 31), range(1, 11), range(1, 4), range(1, 2))
 _IMAGE_SIDES = (224, 128, 64, 32)
 _SEQUENCE_LENGTHS = (128, 64, 32, 16, 8, 1)
 _LARGEST_SCANNED = 320
@@ -55,15 +56,16 @@ class Recipe:
     forms: tuple[Form, ...]
     sizes: Mapping[str, int]  # by name; those that lengths sum to are left out, and drawn for each request
     filler: int  # for integers of which nothing is known
+    bag_lengths: range
 
     def make(self, random: np.random.Generator, *, highest: bool = False) -> Arrays:
-        """With `highest`, every index is the greatest allowed."""
-        sizes = self._drawn_sizes(random)
+        """With `highest`, every index and every length is the greatest that the recipe gives."""
+        sizes = self._drawn_sizes(random, highest)
         if _bytes_of(self.forms, sizes) > MAX_MESSAGE_BYTES:
             raise LoadTestError("a request may hold 2 GiB at most; lower --batch or --shape")
         return {form.name: self._elements(form, sizes, random, highest) for form in self.forms}
 
-    def _drawn_sizes(self, random: np.random.Generator) -> dict[str, int]:
+    def _drawn_sizes(self, random: np.random.Generator, highest: bool) -> dict[str, int]:
         sizes = dict(self.sizes)
         pending = [(form, form.total.name) for form in self.forms if form.total]
         while pending := [(form, name) for form, name in pending if name not in sizes]:
@@ -71,7 +73,8 @@ class Recipe:
             ready = [each for each in pending if all(size.name in sizes for size in each[0].shape)]
             for form, name in ready or pending[:1]:
                 bags = math.prod(size.scale * sizes.get(size.name, 1) for size in form.shape)
-                sizes.setdefault(name, int(random.integers(bags * _IDS_PER_BAG[0], bags * _IDS_PER_BAG[1] + 1)))
+                least, most = bags * self.bag_lengths[0], bags * self.bag_lengths[-1]
+                sizes.setdefault(name, most if highest else int(random.integers(least, most + 1)))
         return sizes
 
     def _elements(self, form: Form, sizes: Mapping[str, int], random: np.random.Generator, highest: bool) -> Array:
@@ -80,7 +83,8 @@ class Recipe:
         if form.dtype.kind == "O":
             elements = np.char.encode(random.integers(10**7, 10**8, shape).astype(str))
         elif form.total and math.prod(shape):
-            elements = _split(form.total.scale * sizes[form.total.name], math.prod(shape), random).reshape(shape)
+            total = form.total.scale * sizes[form.total.name]
+            elements = _split(total, math.prod(shape), self.bag_lengths, random).reshape(shape)
         elif form.allowed:
             stop = min(form.allowed.stop, _integers_held(form.dtype))
             elements = random.integers(stop - 1 if highest else min(form.allowed.start, stop - 1), stop, shape)
@@ -91,8 +95,10 @@ class Recipe:
         return np.asarray(elements).astype(form.dtype)
 
 
-def _split(total: int, parts: int, random: np.random.Generator) -> Array:
-    """No part is empty unless it has to be, since some operators refuse an empty list."""
+def _split(total: int, parts: int, usual: range, random: np.random.Generator) -> Array:
+    """Each part is within `usual` if it can be. Else none is empty unless it has to be, as some operators require."""
+    if usual[0] * parts <= total <= usual[-1] * parts:
+        return usual[0] + random.multivariate_hypergeometric(np.full(parts, len(usual) - 1), total - usual[0] * parts)
     least = int(total >= parts)
     return least + random.multinomial(total - least * parts, np.full(parts, 1 / parts))
 
@@ -164,11 +170,11 @@ def recipes(forms: Sequence[Form], batch: int | None, shapes: Mapping[str, tuple
     scanned = [dict.fromkeys(free, size) for size in range(1, _LARGEST_SCANNED + 1)]
     tried = set()
     for guesses in [each | examples for each in usual] + usual, scanned:
-        for filler, guess in itertools.product(fillers, guesses):
+        for filler, guess, bag in itertools.product(fillers, guesses, _BAG_LENGTHS if drawn else _BAG_LENGTHS[:1]):
             affordable = max(guess.values(), default=1) == 1 or _bytes_of(forms, settled | guess) < _LARGEST_GUESS_BYTES
-            if affordable and (key := (filler, *guess.values())) not in tried:
+            if affordable and (key := (filler, bag, *guess.values())) not in tried:
                 tried.add(key)
-                yield Recipe(tuple(forms), settled | guess, filler)
+                yield Recipe(tuple(forms), settled | guess, filler, bag)
 
 
 def _batch_axes(forms: Sequence[Form], drawn: set[str]) -> set[str]:

@@ -126,6 +126,28 @@ def ranges(net):
     return net.SparseLengthsSum(["t50", ids, lengths])
 
 
+def positional_weights(net):
+    weights = net.ConstantFill([], shape=[12], value=0.5)
+    return net.SparseLengthsPositionalWeightedSum(["t50", weights, "a", "b"])
+
+
+def packed_short(net):
+    return net.PackSegments(["b", net.Gather(["t50", "a"])], max_length=2)
+
+
+def tiled(net):
+    return net.Mul([net.LengthsTile([net.Gather(["t7", "c"]), "b"]), net.Gather(["t50", "a"])])
+
+
+def flattened_ids(net):
+    return net.SparseLengthsSum(["t50", net.FlattenToVec("a"), "b"])
+
+
+def joined_lists(net):
+    ids, lengths = (net.Concat([*names], 2, axis=0)[0] for names in ("ac", "bd"))
+    return net.SparseLengthsSum(["t50", ids, lengths])
+
+
 def best_of_the_scores(net):
     _, best = net.TopK(net.SparseLengthsSum(["t50", "a", "b"]), 2, k=2)
     return net.Gather(["t7", best])
@@ -133,6 +155,11 @@ def best_of_the_scores(net):
 
 # Each with the bound of the ids in "a".
 RANKING_NETS = {
+    positional_weights: 50,
+    packed_short: 50,
+    tiled: 50,
+    flattened_ids: 50,
+    joined_lists: 50,
     merged: 50,
     hashed: 2**31,
     sparse_features: 30,
@@ -160,9 +187,9 @@ def test_the_ways_that_nets_use_ids(requests_for, tmp_path, build, batch):
     output = build(net)
     read = {name for op in net.ops for name in op.inputs}
     parameters = {"t50": floats(50, 4), "t7": floats(7, 4), "forty": np.int64([40])}
-    path = export(
-        tmp_path, net, sorted(read & set("abcde")), [output], {k: v for k, v in parameters.items() if k in read}
-    )
+    used = {name: array for name, array in parameters.items() if name in read}
+    shapes = dict.fromkeys("abcd", (2,)) if build is joined_lists else None  # no operator there shows a rank
+    path = export(tmp_path, net, sorted(read & set("abcde")), [output], used, shapes=shapes)
     ids = values(requests_for(path, batch), "a")
     assert RANKING_NETS[build] / 2 < ids.max() < RANKING_NETS[build]
 

@@ -18,6 +18,7 @@ from doppio.primitives.embeddings import EmbeddingBag
 from doppio.primitives.features import HashIds, MergeLists
 from doppio.primitives.graph import Graph, Node, Value
 from doppio.primitives.indexing import Gather, GatherElements, Repeat, Scatter
+from doppio.primitives.lists import GatherSpans, PadSpans, SpreadLists
 from doppio.primitives.movement import Copy, Reshape
 from doppio.primitives.reductions import CumSum, Reduce
 from doppio.primitives.shapes import Check, Dims
@@ -62,7 +63,7 @@ def input_hints(graph: Graph, inputs: Mapping[str, Value], equalities: Iterable[
     hints: dict[str, Any] = {}
     for name, value in inputs.items():
         hint: dict[str, Any] = {"shape": [solution.spell(size) for size in value.shape]}
-        if value in totals:
+        if value in totals and solution.follows_from(totals[value], given):
             hint["sum"] = solution.spell(totals[value])
         elif allowed := ranges.get(value):
             hint["range"] = [allowed.start, allowed.stop]
@@ -100,9 +101,10 @@ class _Solution:
                 return
 
     def follows_from(self, size: Size, inputs: Iterable[Value]) -> bool:
-        """Whether the shapes of `inputs` settle it."""
+        """Whether it is a number, or a multiple of one size of `inputs`."""
         given = {symbol.key for x in inputs for symbol in sizes.symbols_in(self._resolved(x.size))}
-        return _is_polynomial(size) and all(symbol.key in given for symbol in sizes.symbols_in(self._resolved(size)))
+        terms = sizes.terms_of(self._resolved(size) if _is_polynomial(size) else size)
+        return len(terms) <= 1 and all(len(atoms) <= 1 and {a.key for a in atoms} <= given for _, atoms in terms)
 
     def spell(self, size: Size) -> int | str:
         """A number, a name such as "n0", or a multiple such as "3*n0"."""
@@ -144,7 +146,9 @@ def _lengths(graph: Graph) -> Iterator[tuple[Value, Size]]:
         match node.primitive, node.operands:
             case EmbeddingBag(), [Value() as table, indices, Value() as lengths, _]:
                 yield lengths, (indices or table).shape[0]
-            case Repeat(), [_, Value() as lengths]:
+            case SpreadLists(), [Value() as lengths, Value() as columns, *_]:
+                yield lengths, columns.shape[0]
+            case Repeat() | GatherSpans(), [*_, Value() as lengths]:
                 yield lengths, node.results[0].shape[0]
             case MergeLists(), _:
                 lists = node.present_operands()
@@ -181,7 +185,8 @@ def _moved_operands(value: Value) -> list[Value]:
     node = value.producer
     if node is None:
         return []
-    moved = slice(1) if isinstance(node.primitive, Cast | Repeat) else node.primitive.moved_operands
+    moves_first = isinstance(node.primitive, Cast | Repeat | GatherSpans | PadSpans)
+    moved = slice(1) if moves_first else node.primitive.moved_operands
     return [operand for operand in node.operands[moved] if operand is not None]
 
 
@@ -226,6 +231,8 @@ def _indices(node: Node) -> Iterator[tuple[Value, Size]]:
             yield present[1], present[0].shape[axis]
         case Scatter() | EmbeddingBag() if node.operands[1] is not None:
             yield present[1], present[0].shape[0]
+        case SpreadLists():
+            yield present[1], present[3].elements()[0]
         case Check():
             yield from _upper_bounds(present[0])
 
