@@ -46,7 +46,7 @@ def bytes_of(*shape, dtype=np.uint8):
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
 def test_slices_clamp_their_bounds_to_a_size_that_varies(step, check):
-    bounds = [-(2**63), -9, -2, 0, 3, 9, 2**40]
+    bounds = [-(2**63), -9, -2, 0, 3, 9, 2**31 - 1, 2**40, 2**63 - 1]
     pairs = [(start, end) for start in range(len(bounds)) for end in range(len(bounds))]
     nodes = " ".join(f"y{start}{end} = Slice(x, b{start}, b{end}, axis, step)" for start, end in pairs)
     initializers = {f"b{index}": [bound] for index, bound in enumerate(bounds)}
@@ -244,6 +244,8 @@ def test_half_and_double_precision(check):
 
 WEIGHTS = {"v": floats(8), "u": floats(8, seed=1), "w": floats(8, 24) / 2, "b": floats(24), "table": floats(16, 8)}
 BYTES = {"q": bytes_of(8, 24), "scale": np.float32(0.004), "scales": floats(24) / 200, "zero": np.uint8(120)}
+WEIGHTS |= {"filters": floats(8, 4, 1, 1)}
+BYTES |= {"rows": bytes_of(16, 8), "row": bytes_of(8)}
 NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros": bytes_of(5)}
 
 
@@ -263,6 +265,15 @@ NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros"
             "y, z",
             "EmbedLayerNormalization(x, s, table, table, table, v, u, mask)",
         ),
+        (
+            "int32[N, H] x, int32[N, H] s, int32[N, H] mask",
+            "y, z",
+            f"QEmbedLayerNormalization(x, s, rows, rows, rows, row, row, mask{', scale' * 5}{', zero' * 5})",
+        ),
+        ("float[N, 8] x", "y", 'FusedGemm <activation = "Tanh"> (x, w, b)'),
+        ("float[N, 8] x", "y", 'FusedGemm <activation = "LeakyRelu", activation_alpha = 0.3, alpha = 0.5> (x, w, b)'),
+        (IMAGES, "y", 'FusedConv <activation = "Clip", activation_params = [-0.5, 1.0]> (x, filters, v)'),
+        (f"{IMAGES}, float[N, 8, H, W] s", "y", 'FusedConv <activation = "Relu"> (x, filters, v, s)'),
         (TOKENS, "y", "Attention <num_heads = 2, unidirectional = 1> (x, w, b)"),
         (f"{TOKENS}, int32[N] ends", "y", "Attention <num_heads = 2, scale = 0.3> (x, w, b, ends)"),
         (
@@ -289,3 +300,15 @@ NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros"
 )
 def test_fusions_of_onnxruntime(inputs, outputs, node, check):
     check(inputs, f"{outputs} = com.microsoft.{node}", outputs.replace('"", ', ""), **WEIGHTS, **BYTES, **NIBBLES)
+
+
+@pytest.mark.parametrize(("node", "opset"), [("LayerNormalization(x, v, u)", 12), ("ThresholdedRelu(x)", 8)])
+def test_operators_that_were_in_use_before_their_opset(node, opset, check):
+    check(TOKENS, f"y = {node}", opset=opset, **WEIGHTS)
+
+
+def test_unidirectional_attention_needs_a_key_for_each_query(tmp_path):
+    node = "y = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1> (x, k, k)"
+    model = doppio.load(save(tmp_path, parse(f"({TOKENS}, float[N, W, 8] k) => (y) {{ {node} }}")))
+    with pytest.raises(doppio.Error, match="number of keys"):
+        model.run({"x": floats(1, 3, 8), "k": floats(1, 5, 8)})

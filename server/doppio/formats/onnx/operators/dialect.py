@@ -26,6 +26,9 @@ VERSIONS: dict[tuple[str, str], list[onnx.defs.OpSchema]] = defaultdict(list)
 for _schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
     VERSIONS[_schema.domain, _schema.name].append(_schema)
 
+# Models had these before the standard did, with the same meaning. onnxruntime's optimiser writes the first at any opset.
+_IN_USE_EARLIER = ("LayerNormalization", "ThresholdedRelu")
+
 
 def opset(op: Operator) -> int:
     domain = op.definition.domain
@@ -36,6 +39,8 @@ def opset(op: Operator) -> int:
 
 def schema_at(op: Operator, version: int) -> onnx.defs.OpSchema:
     versions = VERSIONS[op.definition.domain, op.type]
+    if op.type in _IN_USE_EARLIER:
+        version = max(version, versions[0].since_version)
     if version < versions[0].since_version:
         raise Unsupported(f"the operator came with opset {versions[0].since_version}, and the model has {version}")
     return next(schema for schema in reversed(versions) if schema.since_version <= version)

@@ -167,7 +167,7 @@ def swish(x: Value, alpha: float) -> Value:
     return ops.activate(x, "swish") if alpha == 1 else x * ops.activate(x * alpha, "sigmoid")
 
 
-# Each formula with its attributes and their defaults. Recurrent operators name these too.
+# Each formula with its attributes and their defaults.
 ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "Sigmoid": (lambda x: ops.activate(x, "sigmoid"), {}),
     "Tanh": (lambda x: ops.activate(x, "tanh"), {}),
@@ -185,6 +185,14 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "Softplus": (_softplus, {}),
     "Mish": (lambda x: x * ops.activate(_softplus(x), "tanh"), {}),
     "Swish": (swish, {"alpha": 1.0}),
+}
+# What an attribute of a recurrent or a fused operator may name.
+NAMED_ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
+    **ACTIVATIONS,
+    "Relu": (lambda x: ops.activate(x, "relu"), {}),
+    "Clip": (lambda x, low, high: ops.activate(x, "clip", low, high), {"low": -math.inf, "high": math.inf}),
+    "Affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
+    "ScaledTanh": (lambda x, alpha, beta: ops.activate(x * beta, "tanh") * alpha, {"alpha": 1.0, "beta": 1.0}),
 }
 
 

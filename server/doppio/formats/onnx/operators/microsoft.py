@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from doppio._errors import Unsupported
 from doppio.formats.lowering import Operator
 from doppio.formats.onnx.operators import dialect
-from doppio.formats.onnx.operators.dialect import along, positions, widen
-from doppio.formats.onnx.operators.elementwise import swish
+from doppio.formats.onnx.operators.dialect import along, positions, single, widen
+from doppio.formats.onnx.operators.elementwise import NAMED_ACTIVATIONS, swish
 from doppio.formats.onnx.operators.norms import layer_norm, rms_norm
-from doppio.formats.onnx.operators.products import matmul, scaled
+from doppio.formats.onnx.operators.products import gemm, matmul, scaled
 from doppio.formats.onnx.operators.quantization import BYTES, centred, integer_product, quantize_dynamically
+from doppio.formats.onnx.operators.windows import convolve
 from doppio.graph import dtypes, sizes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
@@ -54,6 +55,21 @@ def _fused_matmul(op: Operator) -> Value:
     return scaled(matmul(*operands), op.number("alpha", 1.0))
 
 
+@lowers("FusedGemm", inputs=(2, 3))
+def _fused_gemm(op: Operator) -> Value:
+    formula, defaults = NAMED_ACTIVATIONS[op.text("activation", among=NAMED_ACTIVATIONS)]
+    return formula(gemm(op), *(op.number(f"activation_{name}", value) for name, value in defaults.items()))
+
+
+@lowers("FusedConv", inputs=(2, 4))
+def _fused_conv(op: Operator) -> Value:
+    formula, defaults = NAMED_ACTIVATIONS[op.text("activation", among=NAMED_ACTIVATIONS)]
+    numbers, weights = op.numbers("activation_params", ()), op.input(1, FLOATS)
+    expect(len(numbers) == len(defaults), f"expected {len(defaults)} 'activation_params', got {len(numbers)}")
+    result = convolve(op, op.input(0, [weights.dtype], rank=weights.rank), weights, op.optional_input(2))
+    return formula(_plus(result, op.optional_input(3)), *map(float, numbers))
+
+
 @lowers("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", inputs=(3, 5))
 def _skip_layer_normalization(op: Operator) -> Sequence[Value | None]:
     simplified, epsilon, scale = "Simplified" in op.type, op.number("epsilon", 1e-12), op.input(2, FLOATS)
@@ -63,20 +79,38 @@ def _skip_layer_normalization(op: Operator) -> Sequence[Value | None]:
     return layer_norm(total, -1, epsilon, scale, op.optional_input(3, FLOATS)), None, None, total
 
 
-@lowers("EmbedLayerNormalization", inputs=(7, 9))
-def _embed_layer_normalization(op: Operator) -> Sequence[Value]:
-    op.ignore("mask_index_type")
+def _embed(op: Operator, places: Value | None, floats: Callable[[int, Value], Value]) -> Sequence[Value]:
+    """`floats` gives the meaning of what was taken from the input at a position."""
+
+    def look_up(index: int, rows: Value) -> Value:
+        return floats(index, ops.gather(op.input(index, rank=2), rows))
+
     ids = op.input(0, INDICES, rank=2)
-    places = op.input(8, INDICES, rank=2) if op.has_input(8) else positions(ids, 1)
-    total = ops.gather(op.input(2, FLOATS, rank=2), ids) + ops.gather(op.input(3, FLOATS, rank=2), places)
+    total = look_up(2, ids) + look_up(3, places or positions(ids, 1))
     if op.has_input(1):
-        segments = ops.require_shape(op.input(1, INDICES), ids.shape, "segment ids")
-        total = total + ops.gather(op.input(4, FLOATS, rank=2), segments)
+        total = total + look_up(4, ops.require_shape(op.input(1, INDICES), ids.shape, "segment ids"))
     lengths = ops.full(ids.shape[:1], 0, dtypes.int32)
     if op.has_input(7):
         mask = ops.require_shape(op.input(7, INDICES), ids.shape, "mask")
         lengths = ops.reduce("sum", ops.cast(ops.equal(mask, 1), dtypes.int32), [1])
-    return layer_norm(total, -1, op.number("epsilon", 1e-12), op.input(5, FLOATS), op.input(6, FLOATS)), lengths, total
+    scale, bias = (floats(index, op.input(index)) for index in (5, 6))
+    return layer_norm(total, -1, op.number("epsilon", 1e-12), scale, bias), lengths, total
+
+
+@lowers("EmbedLayerNormalization", inputs=(7, 9))
+def _embed_layer_normalization(op: Operator) -> Sequence[Value]:
+    op.ignore("mask_index_type")
+    return _embed(op, op.input(8, INDICES, rank=2) if op.has_input(8) else None, lambda index, x: x)
+
+
+@lowers("QEmbedLayerNormalization", inputs=18, outputs=(1, 2))
+def _quantized_embed_layer_normalization(op: Operator) -> Sequence[Value]:
+    def dequantized(index: int, x: Value) -> Value:
+        scale = single(op.input(index + 6, [dtypes.float32]), "the scale")
+        return centred(x, single(op.input(index + 11, BYTES), "the zero point")) * scale
+
+    op.ignore("mask_index_type")
+    return _embed(op, None, dequantized)[:2]
 
 
 def _heads(op: Operator, x: Value) -> Value:
@@ -112,6 +146,7 @@ def _attend(op: Operator, projections: Sequence[Value], mask: Value | None, bias
         scores = scores + ops.where(_visible(mask, q.shape[0], k.shape[2]), 0, hidden)
     scores = _plus(scores, bias and widen(bias))
     if op.flag("unidirectional"):
+        ops.require_size(k.shape[2], q.shape[2], "number of keys of unidirectional attention")
         scores = ops.where(positions(scores, 3) <= positions(scores, 2), scores, float("-inf"))
     mixed = ops.matmul(ops.apply(Softmax(3), scores), v)
     return ops.cast(ops.flatten(ops.move_axis(mixed, 1, 2), 2), projections[0].dtype)

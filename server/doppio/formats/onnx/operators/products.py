@@ -36,7 +36,7 @@ def scaled(x: Value, factor: float) -> Value:
 
 
 @lowers("Gemm")
-def _gemm(op: Operator) -> Value:
+def gemm(op: Operator) -> Value:
     a = op.input(0, NUMBERS, usual_rank=2)
     b, beta, flip_a = op.input(1, [a.dtype], rank=2), op.number("beta", 1.0), op.flag("transA") and a.rank > 1
     product = ops.matmul(ops.with_rank(a, 2), b, transpose_a=flip_a, transpose_b=op.flag("transB"))

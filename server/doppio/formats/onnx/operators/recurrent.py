@@ -10,7 +10,7 @@ from doppio._errors import Unsupported
 from doppio.formats.lowering import Operator
 from doppio.formats.onnx.operators.control import scan
 from doppio.formats.onnx.operators.dialect import along, flip, lowers, widen
-from doppio.formats.onnx.operators.elementwise import ACTIVATIONS
+from doppio.formats.onnx.operators.elementwise import NAMED_ACTIVATIONS
 from doppio.formats.onnx.operators.indexing import reverse_sequences, sequence_lengths
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
@@ -21,12 +21,7 @@ Function = Callable[[Value], Value]
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL_FUNCTIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-_FORMULAS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
-    **{name.lower(): formula for name, formula in ACTIVATIONS.items()},
-    "relu": (lambda x: ops.activate(x, "relu"), {}),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "scaledtanh": (lambda x, alpha, beta: ops.activate(x * beta, "tanh") * alpha, {"alpha": 1.0, "beta": 1.0}),
-}
+_FORMULAS = {name.lower(): formula for name, formula in NAMED_ACTIVATIONS.items()}
 
 
 @dataclass(frozen=True)

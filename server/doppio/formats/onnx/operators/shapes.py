@@ -29,6 +29,7 @@ from doppio.primitives.primitive import INDICES, NUMBERS, broadcast_shape, expec
 from doppio.primitives.shapes import Range
 
 _FAR = 2**31 - 1  # exporters spell "to the end" with this or more
+_LARGEST_INDICES = (2**31 - 1, 2**63 - 1)  # as the end of a backward slice, onnxruntime takes these to mean that too
 
 
 @lowers("Constant")
@@ -200,7 +201,7 @@ def _slice(op: Operator) -> Value:
             span = _slice_bound(end, size, 0, size) - first
         else:
             first = _slice_bound(start, size, 0, size - 1)
-            span = first - _slice_bound(end, size, -1, size - 1)
+            span = first - (-1 if end in _LARGEST_INDICES else _slice_bound(end, size, -1, size - 1))
         if not (first == 0 and span == size):
             span = sizes.maximum(span, 0)
         firsts[axis], strides[axis] = first, max(-_FAR, min(step, _FAR))
