@@ -312,3 +312,12 @@ def test_unidirectional_attention_needs_a_key_for_each_query(tmp_path):
     model = doppio.load(save(tmp_path, parse(f"({TOKENS}, float[N, W, 8] k) => (y) {{ {node} }}")))
     with pytest.raises(doppio.Error, match="number of keys"):
         model.run({"x": floats(1, 3, 8), "k": floats(1, 5, 8)})
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("transform", ["half_pixel", "asymmetric"])
+def test_nearest_resizing_sees_ties_through_a_rounded_scale(rounding, transform, tmp_path):
+    node = f'Resize <nearest_mode = "{rounding}", coordinate_transformation_mode = "{transform}"> (x, "", "", size)'
+    path = save(tmp_path, parse(f"(float[N] x, int64[1] size) => (y) {{ y = {node} }}"))
+    pairs = [(7, 2), (7, 38), (14, 1), (14, 19), (18, 21), (20, 6), (56, 2), (56, 38)]
+    assert_matches_onnxruntime(path, *({"x": floats(before), "size": np.int64([after])} for before, after in pairs))

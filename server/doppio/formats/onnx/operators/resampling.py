@@ -32,6 +32,7 @@ _TRANSFORMS = (
     "tf_crop_and_resize",
 )
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_TIE = 1e-6  # onnxruntime takes a place so near to halfway for halfway, since the scale was rounded
 _MAX_EXACT_DENOMINATOR = 64  # a size times such a scale needs no rounding in float32
 
 
@@ -115,10 +116,11 @@ def _nearest(places: Value, rounding: str | None, scale: Value) -> Value:
     match rounding:
         case None:
             return ops.where(scale < 1, ops.unary("ceil", places), ops.unary("floor", places))
-        case "round_prefer_floor":
-            return ops.unary("ceil", places - 0.5)
-        case "round_prefer_ceil":
-            return ops.unary("floor", places + 0.5)
+        case "round_prefer_floor" | "round_prefer_ceil":
+            below = ops.unary("floor", places)
+            past_half = places - below - 0.5
+            goes_up = past_half > _TIE if rounding == "round_prefer_floor" else past_half >= -_TIE
+            return ops.where(goes_up, below + 1, below)
     return ops.unary(rounding, places)
 
 
