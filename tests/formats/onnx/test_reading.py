@@ -131,6 +131,13 @@ def test_a_file_that_is_onnx_only_by_name_is_refused_as_such(data, kind, tmp_pat
     assert f"expected an ONNX model, but the file is {kind}" in refusal(tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize("domain", ["ai.onnx", "com.microsoft"])
+def test_an_opset_that_is_too_new_is_refused_among_other_imports(domain, tmp_path):
+    model = parse(PRODUCT, w=W)
+    model.opset_import.insert(0, helper.make_opsetid(domain, 1000))
+    assert "is too new" in load_refusal(save(tmp_path, model))
+
+
 def test_damaged_bytes_give_a_result_or_an_error(tmp_path):
     text = """(float[N, 1, 4, 4] x) => (float[N, K] y) {
         c = Conv <pads = [1, 1, 1, 1]> (x, w)  p = MaxPool <kernel_shape = [2, 2]> (c)  y = Reshape(p, shape) }"""

@@ -39,10 +39,14 @@ def _domain(name: str) -> str:
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    opsets = {_domain(entry.domain): entry.version for entry in imports}
-    newest = onnx.defs.onnx_opset_version()
-    if opsets.get("", newest) > newest:
-        raise Unsupported(f"opset {opsets['']} is too new: onnx {onnx.__version__} knows opsets up to {newest}")
+    opsets, newest = {}, onnx.defs.onnx_opset_version()
+    for entry in imports:
+        domain, version = _domain(entry.domain), entry.version
+        if not domain and version > newest:
+            raise Unsupported(f"opset {version} is too new: onnx {onnx.__version__} knows opsets up to {newest}")
+        if domain == "com.microsoft" and version > 1:
+            raise Unsupported(f"opset {version} of '{domain}' is too new: only its opset 1 is supported")
+        opsets[domain] = version
     return opsets
 
 

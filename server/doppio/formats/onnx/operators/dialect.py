@@ -26,7 +26,7 @@ VERSIONS: dict[tuple[str, str], list[onnx.defs.OpSchema]] = defaultdict(list)
 for _schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
     VERSIONS[_schema.domain, _schema.name].append(_schema)
 
-# Models had these before the standard did, with the same meaning. onnxruntime's optimiser writes the first at any opset.
+# Models had these, with the same meaning, before their opset. onnxruntime's optimiser writes the first at any opset.
 _IN_USE_EARLIER = ("LayerNormalization", "ThresholdedRelu")
 
 
