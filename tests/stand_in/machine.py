@@ -107,6 +107,7 @@ class Machine:
         return address
 
     def free(self, address, pinned):
+        self.require(hasattr(self.thread, "device"), "freeing with no device selected makes a context on GPU 0")
         capturing = any(stream.captured is not None for stream in self.streams())
         self.require(not capturing or getattr(self.thread, "capturing", False), "freeing while another thread captures")
         with self.lock:

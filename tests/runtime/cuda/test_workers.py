@@ -182,6 +182,13 @@ def test_dropping_a_model_frees_all_that_it_held(machine):
     assert machine.calls["graphInstantiate"] == machine.calls["graphExecDestroy"] > 0
 
 
+def test_a_thread_that_never_used_the_gpu_can_drop_a_model_without_touching_gpu_0(machine):
+    models = [load("mlp", "cuda:1")]
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: (models.clear(), gc.collect())).result()
+    assert (machine.violations, machine.allocations) == ([], {})
+
+
 def test_a_bad_index_fails_its_request_alone_even_in_a_graph(machine):
     graph = trace(lambda x, ids: ops.apply(Gather(), x, ids) + 1, x := floats(5, 3), good := np.int64([4, 0]))
     run = compile_graph(graph)

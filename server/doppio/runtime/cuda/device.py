@@ -134,7 +134,7 @@ class Gpu:
 
     def _free_with(self, free: Callable[[int], None], address: int) -> None:
         """Any thread may end up here, even as the process exits. If the device has failed, a run will say so."""
-        with self.exclusive, contextlib.suppress(self.runtime.CUDARuntimeError):
+        with self.exclusive, contextlib.suppress(Error), self.current():
             free(address)
 
     def resident(self, constant: Constant) -> Tensor:
