@@ -5,7 +5,7 @@ import json
 import pytest
 
 import doppio
-from doppio.runtime.cuda import device, kernels, libraries, memory
+from doppio.runtime.cuda import device, kernels, libraries, memory, replays
 from tests.runtime.cuda.harness import INSTANCES, ON_REAL_GPU
 from tests.stand_in import libraries_of
 from tests.stand_in.compiler import SANITIZED
@@ -31,10 +31,13 @@ def machine(monkeypatch):
 
 
 @pytest.fixture
-def gpu(request, monkeypatch):
+def gpu(request, monkeypatch, caplog):
     """The real GPU under `make test-gpu`, and otherwise the stand-in. `doppio.load` then loads onto it."""
     if not ON_REAL_GPU:
         request.getfixturevalue("machine")
     if SANITIZED:  # a kernel that overruns a tensor must not land in the slack of its block
         monkeypatch.setattr(memory, "block_size", lambda size_bytes: size_bytes)
     monkeypatch.setattr(doppio, "load", functools.partial(doppio.load, device="cuda"))
+    yield
+    # A worker that cannot capture a graph only warns, and its answers stay right.
+    assert [record.getMessage() for record in caplog.get_records("call") if record.name == replays.__name__] == []
