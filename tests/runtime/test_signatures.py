@@ -68,6 +68,17 @@ def test_a_use_some_operators_later_settles_type_and_rank(tmp_path):
     assert inputs["image"] == "float32 [-1, 3, -1, -1]"
 
 
+def test_several_inputs_of_one_operator_are_settled_in_turn(tmp_path):
+    net, kinds = doppio.Net(), ("weights", "ids", "lengths")
+    inputs = {kind: [f"{kind}{number}" for number in range(6)] for kind in kinds}
+    for kind, names in inputs.items():
+        net.Concat(names, [kind, f"{kind}_sizes"], axis=0)
+    net.SparseLengthsWeightedSum(["table", *kinds], "y")
+    names = [name for names in inputs.values() for name in names]
+    found = described(bundles.load(tmp_path, net, names, ["y"], {"table": floats(9, 2)}).inputs)
+    assert [{found[name] for name in inputs[kind]} for kind in kinds] == [{"float32 [-1]"}, *[{"int64 [-1]"}] * 2]
+
+
 def test_new_sizes_and_either_index_type_compile_nothing(compiled):
     predictor = doppio.load(BUNDLES / "dlrm_small")
     for number, (inputs, outputs) in enumerate(bundle_cases("dlrm_small")):

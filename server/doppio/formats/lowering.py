@@ -87,6 +87,11 @@ class Lowerer:
         self.lowered_count = 0
         self.failed: Operator | None = None  # the innermost operator that raised
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Greater for an attempt that got further before it failed."""
+        return self.lowered_count, self.failed.passed_checks if self.failed else 0
+
     def run_now(self, scope: Scope) -> None:
         """Runs the net, whose inputs must all be known, and leaves its results in `scope`."""
         with builder.Builder(pool=None).active():
@@ -154,6 +159,8 @@ class Operator(Arguments):
         self.output_count = len(definition.outputs)
         self.scope = scope
         self.lowerer = lowerer
+        self.last_read = ""
+        self.passed_checks = 0  # of its inputs' types and ranks
 
     def input(
         self,
@@ -168,11 +175,14 @@ class Operator(Arguments):
         if not self.has_input(index):
             raise InvalidInput(f"input {index} is required")
         name = self.definition.inputs[index]
+        self.last_read = name
         value = self.scope.read(name, Hint(dtypes[0] if dtypes else None, rank, usual_rank))
         if dtypes is not None:
             expect_dtype(value, dtypes, f"'{name}'")
+        self.passed_checks += 1
         if rank is not None:
             expect_rank(value, rank, f"'{name}'")
+        self.passed_checks += 1
         return value
 
     def has_input(self, index: int) -> bool:

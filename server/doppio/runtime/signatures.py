@@ -64,7 +64,7 @@ def infer_signature(program: Program) -> Trace:
     while best.error is not None:
         for change in _changes(best, declarations):
             trial = Trace(program, chosen | change, guess)
-            if trial.error is None or trial.lowerer.lowered_count > best.lowerer.lowered_count:
+            if trial.error is None or trial.lowerer.progress > best.lowerer.progress:
                 chosen, best = chosen | change, trial
                 break
         else:

@@ -103,10 +103,15 @@ class Trace:
         return [names[source] for source in sources_of(values) if source in names]
 
     def suspects(self) -> list[str]:
-        """The feeds that the failing operator depends on, the nearest first."""
+        """The feeds that the failing operator depends on: those behind the input that it read last come first."""
         failed = self.lowerer.failed
-        blobs = [failed.scope.find(name, None) for name in failed.definition.inputs] if failed else []
-        return self._feeds_behind([blob.value for blob in blobs if blob is not None])
+        if failed is None:
+            return []
+        suspects = []
+        for names in ([failed.last_read], failed.definition.inputs):
+            blobs = [failed.scope.find(name, None) for name in names]
+            suspects += self._feeds_behind([blob.value for blob in blobs if blob is not None])
+        return list(dict.fromkeys(suspects))
 
     def required_sizes(self) -> dict[str, FeedType]:
         """The feeds that can work with only one size on some axis, such as the features of a first layer."""

@@ -123,7 +123,7 @@ def test_the_damaged_half_of_a_pair_is_named(tmp_path, damaged, damage):
 
 
 def test_a_path_that_holds_nothing_is_named(tmp_path):
-    assert "found no Caffe2 model" in refusal(tmp_path)
+    assert "found no model" in refusal(tmp_path)
     assert "No such file" in refusal(tmp_path / "absent")
     os.mkfifo(tmp_path / "pipe")
     assert "expected a file" in refusal(tmp_path / "pipe")

@@ -71,7 +71,7 @@ def _ordered(init: NetFile, predict: NetFile) -> Pair:
 def _find_in_folder(folder: Path, progress: Progress | None) -> Path | Pair:
     survey = _survey(folder, progress)
     if not survey.bundles:
-        return _with_init(_only(survey.predicts, "Caffe2 model", folder, survey), survey)
+        return _with_init(_only(survey.predicts, "model", folder, survey), survey)
     paired = [predict.path for predict in survey.predicts if pairs.best_inits(predict, survey.inits)]
     if len(survey.bundles + paired) > 1:
         raise Error(f"{folder}: expected one model, found {_listed(survey.bundles + paired)}; name the file to use")
