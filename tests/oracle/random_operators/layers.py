@@ -45,7 +45,7 @@ def _batch_matmul(d):
         return d.floats([depth] if d.chance(0.15) else own + matrix[:: -1 if transposed else 1])
 
     a, b = operand([rows, depth], trans_a), operand([d.nearly(depth), columns], trans_b)
-    if b.ndim == 1 and a.ndim > 2 and trans_a:  # Caffe2 would overrun its output
+    if b.ndim == 1 and a.ndim > 1 and trans_a:  # Caffe2 would overrun its output
         b = b.reshape([1, -1] if trans_b else [-1, 1])
     return d.op(a, b, trans_a=trans_a, trans_b=trans_b, broadcast=broadcast)
 
