@@ -62,6 +62,7 @@ class Tally:
     messages: dict[str, str] = field(default_factory=dict)  # the first of each kind
     unsent: int = 0
     latencies: array[float] = field(default_factory=lambda: array("f"))
+    error_latencies: array[float] = field(default_factory=lambda: array("f"))  # of errors other than timeouts
     lags: array[float] = field(default_factory=lambda: array("f"))  # how late the client itself made each request
     sending_secs: float = 0
     last_success_secs: float = 0  # from the start
@@ -187,8 +188,8 @@ class Pacer:
                 tally.errors[failure.kind] += 1
                 tally.messages.setdefault(failure.kind, failure.message)
             # Quick refusals would flatter the latency. So would leaving out the requests that were never answered.
-            if failure is None or failure.kind == TIMED_OUT:
-                tally.latencies.append(now - due)
+            kept = tally.latencies if failure is None or failure.kind == TIMED_OUT else tally.error_latencies
+            kept.append(now - due)
             if not goes_on:
                 self._in_flight -= 1
                 if self._in_flight <= self._wake_at_in_flight:

@@ -48,10 +48,16 @@ class Step:
         tallies = [outcome.tally for outcome in outcomes]
         latencies = np.concatenate([tally.latencies for tally in tallies]) * 1e3
         lags = np.concatenate([tally.lags for tally in tallies]) * 1e3
+        with_errors = np.concatenate([latencies, *(np.asarray(tally.error_latencies) * 1e3 for tally in tallies)])
+
+        def percentiles(shares: Sequence[float]) -> list[float]:
+            """Errors can only raise them. A server that stalls and then drops its backlog has still stalled."""
+            return list(map(max, _percentiles(latencies, shares), _percentiles(with_errors, shares)))
+
         latency_ms = {}
         if latencies.size:
-            latency_ms = dict(zip(PERCENTILES, _percentiles(latencies, [*PERCENTILES.values()]), strict=True))
-            latency_ms |= {"min": float(latencies.min()), "max": float(latencies.max())}
+            latency_ms = dict(zip(PERCENTILES, percentiles([*PERCENTILES.values()]), strict=True))
+            latency_ms |= {"min": float(latencies.min()), "max": float(with_errors.max())}
             latency_ms["mean"] = float(latencies.mean(dtype=float))
         resolved = [share for share in _CURVE if (100 - share) / 100 * latencies.size > 0.999]
         duration_secs = max(1e-6, *(tally.sending_secs for tally in tallies))
@@ -64,7 +70,7 @@ class Step:
             {kind: text for tally in tallies for kind, text in tally.messages.items()},
             sum(tally.unsent for tally in tallies),
             latency_ms,
-            list(zip(resolved, _percentiles(latencies, resolved), strict=True)) if resolved else [],
+            list(zip(resolved, percentiles(resolved), strict=True)) if resolved else [],
             max(outcome.busy for outcome in outcomes),
             _percentiles(lags, [99])[0] if lags.size else 0,
             server if server and min(astuple(server)) >= 0 else None,  # a reload starts the counts again

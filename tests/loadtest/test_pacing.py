@@ -4,6 +4,7 @@ from scipy import stats
 
 from doppio_loadtest import pacing
 from doppio_loadtest.pacing import Load
+from doppio_loadtest.protocol import Failure
 from tests.loadtest.simulation import Simulation
 
 
@@ -56,6 +57,19 @@ def test_quick_refusals_do_not_flatter_the_latency():
     step = Simulation(service_secs=0.01, refuses=lambda number: number % 4 != 0).run(Load(concurrency=1))
     assert step.errors == 3 * step.requests
     assert step.latency_ms["min"] == pytest.approx(10)
+
+
+def test_a_stall_shows_in_the_tail_though_the_server_then_drops_its_backlog():
+    class Dropping(Simulation):
+        def send(self, request, on_answer):
+            if 4 <= self.time < 5:
+                return self.at(5, lambda: on_answer(Failure("UNAVAILABLE", "dropped")))
+            return super().send(request, on_answer)
+
+    step = Dropping().run(Load(rate=100))
+    assert step.errors == pytest.approx(100, rel=0.3)
+    assert step.latency_ms["p50"] == pytest.approx(1)
+    assert 850 < step.p99_ms <= step.latency_ms["max"] <= 1000
 
 
 def test_a_closed_loop_survives_any_number_of_answers_that_come_at_once():
