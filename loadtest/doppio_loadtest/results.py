@@ -12,7 +12,7 @@ import numpy as np
 
 from doppio_loadtest.clients import Outcome
 from doppio_loadtest.pacing import Load
-from doppio_loadtest.protocol import WRONG_ANSWER
+from doppio_loadtest.protocol import TIMED_OUT, WRONG_ANSWER
 from doppio_loadtest.target import ServerCounts
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p999": 99.9}
@@ -93,6 +93,12 @@ class Step:
     @property
     def p99_ms(self) -> float:
         return self.latency_ms.get("p99", math.inf)
+
+    @property
+    def is_p99_cut_short(self) -> bool:
+        """The client gave up on the slowest requests, so the true p99 may be any amount higher."""
+        abandoned = self.errors_by_kind.get(TIMED_OUT, 0) + self.unsent
+        return 100 * abandoned > self.requests + abandoned
 
     @property
     def split_ms(self) -> dict[str, float] | None:
@@ -210,6 +216,8 @@ class Results:
         for step in self.steps if self.search_p99_ms is None else [self.headline]:
             if limits.max_p99_ms is not None and step.p99_ms > limits.max_p99_ms:
                 failures.append(f"at {step.load}, p99 is {step.p99_ms:,.2f} ms, over {limits.max_p99_ms:g}")
+            elif limits.max_p99_ms is not None and step.is_p99_cut_short:
+                failures.append(f"at {step.load}, p99 is unknown: over 1% of the requests timed out or were never sent")
             if limits.max_error_rate is not None and step.error_rate > limits.max_error_rate:
                 failures.append(
                     f"at {step.load}, the error rate is {step.error_rate:.3g}, over {limits.max_error_rate:g}"

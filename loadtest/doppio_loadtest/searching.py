@@ -14,7 +14,7 @@ _BACKLOG_SHARE = 0.1
 
 def keeps_up(step: Step, p99_ms: float, max_error_rate: float) -> bool:
     """A short overload can stay under a generous p99, so the backlog at the end must be small as well."""
-    if not step.requests or step.p99_ms > p99_ms or step.error_rate > max_error_rate:
+    if not step.requests or step.p99_ms > p99_ms or step.is_p99_cut_short or step.error_rate > max_error_rate:
         return False
     backlog_secs = step.elapsed_secs - step.duration_secs - step.latency_ms["min"] / 1e3
     return backlog_secs <= _BACKLOG_SHARE * step.duration_secs

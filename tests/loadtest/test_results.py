@@ -69,6 +69,16 @@ def test_thresholds_decide_the_verdict(thresholds, failures):
     assert results_of(flaky, closed(4), thresholds=thresholds).failures() == failures
 
 
+def test_a_timeout_below_the_limit_does_not_let_a_stalled_server_pass():
+    def failures(stall):
+        step = Simulation(stall=stall, timeout_secs=0.1).run(Load(rate=100))
+        assert step.errors > 0
+        return results_of(step, thresholds=Thresholds(max_p99_ms=200)).failures()
+
+    assert failures((4, 6)) == ["at 100/s, p99 is unknown: over 1% of the requests timed out or were never sent"]
+    assert failures((4, 4.15)) == []
+
+
 def test_a_search_is_judged_by_the_rate_that_it_found():
     good, bad = (Simulation(service_secs=0.01).run(Load(rate=rate)) for rate in (20, 200))
     results = results_of(good, bad, search_p99_ms=50, found=good, thresholds=Thresholds(max_p99_ms=50))

@@ -1,6 +1,7 @@
 import pytest
 
-from doppio_loadtest.searching import search
+from doppio_loadtest.pacing import Load
+from doppio_loadtest.searching import keeps_up, search
 from tests.loadtest.simulation import Simulation
 
 
@@ -25,6 +26,13 @@ def test_errors_fail_a_rate_unless_they_are_allowed():
     flaky = measuring(service_secs=0.01, refuses=lambda number: number % 20 == 1)
     assert search(flaky, 20, p99_ms=100, max_error_rate=0)[1] is None
     assert search(flaky, 20, p99_ms=100, max_error_rate=0.1)[1].load.rate > 40
+
+
+def test_timeouts_do_not_keep_a_p99_even_if_errors_are_allowed():
+    step = Simulation(stall=(4, 6), timeout_secs=0.1).run(Load(rate=100))
+    assert step.p99_ms < 200
+    assert step.error_rate < 0.5
+    assert not keeps_up(step, p99_ms=200, max_error_rate=0.5)
 
 
 def test_it_gives_up_on_a_p99_below_the_time_of_one_request():
