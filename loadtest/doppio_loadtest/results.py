@@ -198,7 +198,10 @@ class Results:
         """The notes, and what else a reader of the figures should know."""
         scant = [str(step.load) for step in self.steps if 0 < step.requests + step.errors + step.unsent < 100]
         caution = f"At {', '.join(scant)} there were under 100 requests, so p99 is just the slowest; raise --duration."
-        return self.notes + [caution] * bool(scant)
+        probes = (
+            f"The server also saw {self.probes:,} probe{'s' * (self.probes > 1)} for valid inputs, not counted here."
+        )
+        return self.notes + [probes] * bool(self.probes) + [caution] * bool(scant)
 
     def warnings(self) -> list[str]:
         return [f"at {step.load}, {warning}" for step in self.steps for warning in step.warnings()]

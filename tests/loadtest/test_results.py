@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 from array import array
@@ -30,6 +31,13 @@ def test_percentiles_are_exact_over_all_the_processes():
     wanted = {"p50": 500, "p90": 900, "p99": 990, "p999": 999, "min": 1, "mean": 500.5, "max": 1000}
     assert step.latency_ms == pytest.approx(wanted)
     assert (step.requests, step.throughput) == (1000, 500)
+
+
+def test_probes_are_owned_up_to_since_the_server_counts_them():
+    results = results_of(closed(1))
+    assert results.remarks == []
+    (remark,) = dataclasses.replace(results, probes=3).remarks
+    assert "also saw 3 probes" in remark
 
 
 def test_a_busy_client_is_warned_of():
