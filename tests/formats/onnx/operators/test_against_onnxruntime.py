@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 import doppio
 from tests.bundles import floats
@@ -244,7 +245,7 @@ def test_half_and_double_precision(check):
 
 WEIGHTS = {"v": floats(8), "u": floats(8, seed=1), "w": floats(8, 24) / 2, "b": floats(24), "table": floats(16, 8)}
 BYTES = {"q": bytes_of(8, 24), "scale": np.float32(0.004), "scales": floats(24) / 200, "zero": np.uint8(120)}
-WEIGHTS |= {"filters": floats(8, 4, 1, 1)}
+WEIGHTS |= {"filters": floats(8, 4, 1, 1), "cos": floats(20, 2), "sin": floats(20, 2, seed=1)}
 BYTES |= {"rows": bytes_of(16, 8), "row": bytes_of(8)}
 NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros": bytes_of(5)}
 
@@ -274,6 +275,9 @@ NIBBLES = {"packed": bytes_of(5, 1, 8), "block_scales": floats(5), "block_zeros"
         ("float[N, 8] x", "y", 'FusedGemm <activation = "LeakyRelu", activation_alpha = 0.3, alpha = 0.5> (x, w, b)'),
         (IMAGES, "y", 'FusedConv <activation = "Clip", activation_params = [-0.5, 1.0]> (x, filters, v)'),
         (f"{IMAGES}, float[N, 8, H, W] s", "y", 'FusedConv <activation = "Relu"> (x, filters, v, s)'),
+        (f"{TOKENS}, int64[N, H] at", "y", "RotaryEmbedding(x, at, cos, sin)"),
+        (f"{TOKENS}, int64[1] at", "y", "RotaryEmbedding <num_heads = 1, rotary_embedding_dim = 4> (x, at, cos, sin)"),
+        ("float[N, W, H, 4] x, int64[N, H] at", "y", "RotaryEmbedding <interleaved = 1> (x, at, cos, sin)"),
         (TOKENS, "y", "Attention <num_heads = 2, unidirectional = 1> (x, w, b)"),
         (f"{TOKENS}, int32[N] ends", "y", "Attention <num_heads = 2, scale = 0.3> (x, w, b, ends)"),
         (
@@ -321,3 +325,14 @@ def test_nearest_resizing_sees_ties_through_a_rounded_scale(rounding, transform,
     path = save(tmp_path, parse(f"(float[N] x, int64[1] size) => (y) {{ y = {node} }}"))
     pairs = [(7, 2), (7, 38), (14, 1), (14, 19), (18, 21), (20, 6), (56, 2), (56, 38)]
     assert_matches_onnxruntime(path, *({"x": floats(before), "size": np.int64([after])} for before, after in pairs))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_lstm_that_onnxruntime_quantised(per_channel, tmp_path):
+    node = 'y, h, c = LSTM <hidden_size = 3, direction = "bidirectional"> (x, w, r, b)'
+    weights = {"w": floats(2, 12, 5), "r": floats(2, 12, 3), "b": floats(2, 24)}
+    model = parse(f"({STEPS}) => (float[H, 2, N, 3] y, float[2, N, 3] h, float[2, N, 3] c) {{ {node} }}", **weights)
+    path = tmp_path / "quantised.onnx"
+    quantize_dynamic(save(tmp_path, model), path, per_channel=per_channel, reduce_range=True)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["DynamicQuantizeLSTM"]
+    assert_matches_onnxruntime(path, *requests_for(model))

@@ -123,6 +123,31 @@ def _heads(op: Operator, x: Value) -> Value:
     return ops.move_axis(ops.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), 2, 1)
 
 
+@lowers("RotaryEmbedding", inputs=4, outputs=1)
+def _rotary_embedding(op: Operator) -> Value:
+    op.refuse("is_packed_batching", unless=[0])
+    if op.number("scale", 1.0) != 1:
+        op.refuse("scale")
+    given, places, tables = op.input(0, FLOATS), op.input(1, INDICES), [op.input(i, FLOATS, rank=2) for i in (2, 3)]
+    half = known(tables[0].shape[1])
+    expect(half > 0 and op.integer("rotary_embedding_dim", 0) in (0, 2 * half), "the tables have the wrong width")
+    expect(given.rank in (3, 4), f"expected 3 or 4 axes, got shape {sizes.show(given.shape)}")
+    x, count = widen(given), op.integer("num_heads", 0)
+    if given.rank == 3:
+        size = x.shape[2] // count if count > 0 else 2 * half
+        x = ops.move_axis(ops.reshape(x, (*x.shape[:2], x.shape[2] // size, size)), 2, 1)
+    if places.rank < 2:  # the position of the first token
+        places = ops.unsqueeze(ops.arange(x.shape[2]) + ops.cast(single(places, "the position"), dtypes.int64), 0)
+    else:
+        places = ops.require_shape(places, (x.shape[0], x.shape[2]), "positions")
+    cos, sin = (ops.unsqueeze(widen(ops.gather(table, places)), 1) for table in tables)
+    is_interleaved = op.flag("interleaved")
+    a, b = (ops.narrow(x, 3, i, half, 2) if is_interleaved else ops.narrow(x, 3, i * half, half) for i in (0, 1))
+    turned = ops.flatten(ops.stack([a * cos - b * sin, b * cos + a * sin], 4 if is_interleaved else 3), 3)
+    x = ops.concat([turned, ops.narrow(x, 3, 2 * half, x.shape[3] - 2 * half)], 3)
+    return ops.cast(ops.flatten(ops.move_axis(x, 1, 2), 2) if given.rank == 3 else x, given.dtype)
+
+
 def _visible(mask: Value, batch: Size, length: Size) -> Value:
     """Which keys count, to broadcast over the scores. A 1-D mask has each row's end, and perhaps then its start."""
     if mask.rank != 1:

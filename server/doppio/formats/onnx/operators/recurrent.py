@@ -12,6 +12,8 @@ from doppio.formats.onnx.operators.control import scan
 from doppio.formats.onnx.operators.dialect import along, flip, lowers, widen
 from doppio.formats.onnx.operators.elementwise import NAMED_ACTIVATIONS
 from doppio.formats.onnx.operators.indexing import reverse_sequences, sequence_lengths
+from doppio.formats.onnx.operators.quantization import BYTES, centred, quantize_dynamically
+from doppio.graph import dtypes
 from doppio.graph.sizes import Size
 from doppio.primitives import ops
 from doppio.primitives.graph import Value, known
@@ -19,6 +21,7 @@ from doppio.primitives.primitive import FLOATS, INDICES, expect
 
 Function = Callable[[Value], Value]
 
+_QUANTIZED_LSTM = "DynamicQuantizeLSTM"  # what onnxruntime's dynamic quantiser makes of an LSTM
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL_FUNCTIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _FORMULAS = {name.lower(): formula for name, formula in NAMED_ACTIVATIONS.items()}
@@ -35,13 +38,14 @@ class _Cell:
     functions: Sequence[Function]
     clip: float | None
     variant: bool  # GRU: the reset comes after the product; LSTM: the forget gate is tied to the input gate
+    rounded: Function  # the state as its product sees it
 
     def _gate(self, function: int, x: Value) -> Value:
         return self.functions[function](x if self.clip is None else ops.activate(x, "clip", -self.clip, self.clip))
 
     def _from_state(self, h: Value, first: int, count: int) -> Value:
         rows = partial(ops.narrow, axis=0, start=first * self.hidden, count=count * self.hidden)
-        return ops.linear(h, rows(self.weights), self.bias and rows(self.bias))
+        return ops.linear(self.rounded(h), rows(self.weights), self.bias and rows(self.bias))
 
     def _parts(self, gates: Value, count: int) -> list[Value]:
         return ops.split(gates, -1, [self.hidden] * count)
@@ -65,8 +69,8 @@ class _Cell:
         return [self._gate(0, emit + peepholes[1] * c if peepholes else emit) * self.functions[2](c), c]
 
 
-def _functions(op: Operator, directions: int) -> list[Function]:
-    usual = _USUAL_FUNCTIONS[op.type] * directions
+def _functions(op: Operator, kind: str, directions: int) -> list[Function]:
+    usual = _USUAL_FUNCTIONS[kind] * directions
     names = op.names("activations") or usual
     expect(len(names) >= len(usual), f"expected {len(usual)} activations, got {len(names)}")
     numbers = {name: iter(map(float, op.numbers(f"activation_{name}", ()))) for name in ("alpha", "beta")}
@@ -102,21 +106,40 @@ def _run(
     return [reverse(history), *last]
 
 
+def _through_bytes(x: Value) -> Value:
+    """What is left of x once it is quantised over its own range."""
+    data, scale, zero = quantize_dynamically(x)
+    return centred(data, zero) * scale
+
+
+def _dequantized_weights(op: Operator, index: int) -> Value:
+    """They are stored transposed, with a scale and a zero point for each direction, or each of its columns."""
+    weights = ops.transpose(op.input(index, BYTES, rank=3), (0, 2, 1))
+    scale, zero = op.input(6 + 2 * index, [dtypes.float32]), op.input(7 + 2 * index, [weights.dtype])
+    return centred(weights, ops.unsqueeze(zero, *range(zero.rank, 3))) * ops.unsqueeze(scale, *range(scale.rank, 3))
+
+
 @lowers(*_GATES)
+@lowers(_QUANTIZED_LSTM, domain="com.microsoft", inputs=12, outputs=(1, 3))
 def _recurrent(op: Operator) -> Sequence[Value]:
+    is_quantized = op.type == _QUANTIZED_LSTM
+    kind, rounded = ("LSTM", _through_bytes) if is_quantized else (op.type, widen)
     given, batch_first = op.input(0, FLOATS, rank=3), op.flag("layout")
     x = widen(ops.move_axis(given, int(batch_first), 0))
     direction = op.text("direction", "forward", among=("forward", "reverse", "bidirectional"))
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     (steps, batch, features), count = x.shape, len(backwards)
-    hidden = op.integer("hidden_size", 0) or known(op.input(2, rank=3).shape[2])
-    width, functions = _GATES[op.type] * hidden, _functions(op, count)
+    hidden = op.integer("hidden_size", 0) or known(op.input(2, rank=3).shape[1 if is_quantized else 2])
+    width, functions = _GATES[kind] * hidden, _functions(op, kind, count)
     lengths = sequence_lengths(op.input(4, INDICES), steps, batch) if op.has_input(4) else None
-    variant = op.type != "RNN" and op.flag("linear_before_reset" if op.type == "GRU" else "input_forget")
+    variant = kind != "RNN" and op.flag("linear_before_reset" if kind == "GRU" else "input_forget")
 
     def own(side: int, index: int, *shape: Size) -> Value:
         """One direction's part of an input."""
-        whole = widen(op.input(index, [given.dtype], rank=len(shape) + 1))
+        if is_quantized and index in (1, 2):
+            whole = _dequantized_weights(op, index)
+        else:
+            whole = widen(op.input(index, [given.dtype], rank=len(shape) + 1))
         whole = ops.move_axis(whole, int(batch_first and index in (5, 6)), 0)
         whole = ops.require_shape(whole, (count, *shape), f"'{op.definition.inputs[index]}'")
         return ops.gather(whole, ops.scalar(side))
@@ -125,15 +148,15 @@ def _recurrent(op: Operator) -> Sequence[Value]:
     for side, backward in enumerate(backwards):
         biases = ops.split(own(side, 3, 2 * width), 0, (width, width)) if op.has_input(3) else (None, None)
         peepholes = own(side, 7, 3 * hidden) if op.has_input(7) else None
-        chosen = functions[side * len(_USUAL_FUNCTIONS[op.type]) :]
+        chosen = functions[side * len(_USUAL_FUNCTIONS[kind]) :]
         cell = _Cell(
-            hidden, own(side, 2, width, hidden), biases[1], peepholes, chosen, op.number("clip", None), variant
+            hidden, own(side, 2, width, hidden), biases[1], peepholes, chosen, op.number("clip", None), variant, rounded
         )
         initial = [
             own(side, index, batch, hidden) if op.has_input(index) else ops.full((batch, hidden), 0, x.dtype)
-            for index in ((5, 6) if op.type == "LSTM" else (5,))
+            for index in ((5, 6) if kind == "LSTM" else (5,))
         ]
-        fed = ops.linear(x, own(side, 1, width, features), biases[0])
-        runs.append(_run(getattr(cell, op.type.lower()), fed, initial, lengths, backward))
+        fed = ops.linear(rounded(x), own(side, 1, width, features), biases[0])
+        runs.append(_run(getattr(cell, kind.lower()), fed, initial, lengths, backward))
     history, *last = (ops.cast(ops.stack(parts, -3), given.dtype) for parts in zip(*runs, strict=True))
     return [ops.move_axis(result, -2, 0) if batch_first else result for result in (history, *last)]
