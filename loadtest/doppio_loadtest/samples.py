@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import time
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,7 +86,7 @@ def _read_arrays(path: Path) -> Arrays:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
                 arrays = {name: tensors.sendable(archive[name]) for name in archive}
-        except (ValueError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error, LoadTestError) as error:
+        except Exception as error:  # zipfile, its codecs and NumPy each have their own for a damaged file
             raise LoadTestError(f"cannot read {path} as an .npz file of numbers or strings: {error}") from None
     if not arrays:
         raise LoadTestError(f"{path} holds no arrays")

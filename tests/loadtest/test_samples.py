@@ -1,5 +1,7 @@
 """Requests from files, the check of answers, and guesses for a server that gives no hints."""
 
+import zipfile
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -96,6 +98,21 @@ def test_the_other_inputs_follow_a_given_shape(fake):
     server = fake(inputs=[("tokens", "INT64", (-1, -1)), ("mask", "INT64", (-1, -1)), ("weight", "FP32", (-1,))])
     described = generate(server, shapes={"tokens": (4, 50)})[0].inputs
     assert described == {"tokens": "int64 [4, 50]", "mask": "int64 [4, 50]", "weight": "float32 [4]"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "entry"),
+    [("(0,", {}), (f"({2**60},)", {}), ("(0,)", {"flag_bits": 1}), ("(0,)", {"compress_type": 99})],
+    ids=["broken header", "vast", "encrypted", "unknown compression"],
+)
+def test_a_damaged_file_is_one_line(fake, tmp_path, shape, entry):
+    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}".encode()
+    with zipfile.ZipFile(tmp_path / "in.npz", "w") as archive:
+        archive.writestr("x.npy", np.lib.format.magic(1, 0) + len(header).to_bytes(2, "little") + header)
+        for name, value in entry.items():
+            setattr(archive.getinfo("x.npy"), name, value)
+    with targeting(fake().address) as target, pytest.raises(LoadTestError, match=r"cannot read .*in\.npz as an"):
+        samples.from_files(target, [tmp_path / "in.npz"], [], 0, 0)
 
 
 def test_files_are_converted_only_where_no_value_changes_its_meaning(fake, tmp_path):
