@@ -111,7 +111,10 @@ def _converted(array: Array, spec: InputSpec) -> Array:
     """NumPy saves float64 and int64 unless told otherwise. Any other difference is for the server to judge."""
     dtype = tensors.dtype_for(spec.datatype)
     if tensors.is_float(array.dtype) and tensors.is_float(dtype):
-        return array.astype(dtype)
+        with np.errstate(over="ignore"):
+            rounded = array.astype(dtype)
+        if np.array_equal(np.isfinite(rounded), np.isfinite(array)):
+            return rounded
     if array.dtype.kind in "iu" and dtype.kind in "iu" and np.array_equal(narrowed := array.astype(dtype), array):
         return narrowed
     return array

@@ -115,6 +115,13 @@ def test_a_damaged_file_is_one_line(fake, tmp_path, shape, entry):
         samples.from_files(target, [tmp_path / "in.npz"], [], 0, 0)
 
 
+def test_a_float_that_does_not_fit_is_not_sent_as_infinity(fake, tmp_path):
+    np.savez(tmp_path / "in.npz", x=[1e300])
+    with targeting(fake(inputs=[("x", "FP32", (1,))]).address) as target:
+        (sample,) = samples.from_files(target, [tmp_path / "in.npz"], [], 0, 0).samples
+    assert sent(sample)["x"].item() == 1e300
+
+
 def test_files_are_converted_only_where_no_value_changes_its_meaning(fake, tmp_path):
     server = fake(inputs=[("x", "FP32", (1,)), ("small", "INT32", (1,)), ("big", "INT32", (1,)), ("s", "BYTES", (1,))])
     np.savez(tmp_path / "in.npz", x=np.array([0.5], ">f8"), small=[7], big=[2**40], s=["é"])
