@@ -196,7 +196,8 @@ class Results:
     @property
     def remarks(self) -> list[str]:
         """The notes, and what else a reader of the figures should know."""
-        scant = [str(step.load) for step in self.steps if 0 < step.requests + step.errors + step.unsent < 100]
+        timed = [step for step in self.steps if step.latency_ms]
+        scant = [str(step.load) for step in timed if step.requests + step.errors + step.unsent < 100]
         caution = f"At {', '.join(scant)} there were under 100 requests, so p99 is just the slowest; raise --duration."
         probes = (
             f"The server also saw {self.probes:,} probe{'s' * (self.probes > 1)} for valid inputs, not counted here."

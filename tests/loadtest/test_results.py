@@ -99,6 +99,7 @@ def test_a_search_is_judged_by_the_rate_that_it_found():
 def test_a_test_with_no_success_fails_and_still_has_every_output(capsys):
     results = results_of(Simulation(refuses=lambda _: True).run(Load(rate=10)))
     assert json.loads(json.dumps(results.to_json(), allow_nan=False))["latency_ms"]["p99"] is None
+    assert results_of(Simulation(refuses=lambda _: True).run(Load(rate=5))).remarks == []
     assert "Failed: no request succeeded." in report.render(results)
     display.show_results(results)
     assert capsys.readouterr().err.splitlines()[-1] == "doppio-loadtest: failed: no request succeeded"
