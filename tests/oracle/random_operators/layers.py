@@ -115,7 +115,8 @@ def _conv(d):
     group, (depth, filters), order = d.pick(1, 1, 2, 3), d.sizes(2), arguments["order"]
     x = d.image(order, d.batch(), d.nearly(depth * group), d.sizes(len(kernel), 4, 10))
     weights = d.image(order, filters * group, depth, kernel) / 3
-    return d.op(x, weights, d.maybe(d.floats([d.nearly(filters * group)])), group=group, **arguments)
+    biases = d.nearly(filters * group) if x.size else filters * group  # Caffe2 checks them only if it has work to do
+    return d.op(x, weights, d.maybe(d.floats([biases])), group=group, **arguments)
 
 
 @draws("ConvTranspose")
