@@ -118,6 +118,7 @@ struct Layout {
 
   __device__ Index offset(Index item) const {
     Index result = 0;
+#pragma unroll 1  // copies of a 64-bit division would double the time to compile
     for (Index axis = rank - 1; axis > 0; --axis) {
       result += item % sizes[axis] * strides[axis];
       item /= sizes[axis];

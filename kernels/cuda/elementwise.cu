@@ -20,5 +20,6 @@ struct Item {
 };
 
 extern "C" __global__ void elementwise(T* y, Index count, Operands operands, Faults faults) {
+#pragma unroll 1
   for (Index item = first_item(); item < count; item += item_step()) y[item] = chain(Item{operands, item}, faults);
 }

@@ -15,7 +15,8 @@ _HERE = Path(__file__).parent
 _CACHE = _HERE.parents[1] / "build" / "stand-in"
 
 SANITIZED = hasattr(ctypes.CDLL(None), "__asan_init")  # its runtime has to be preloaded into Python
-_FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-Wall", "-Wno-bool-compare", "-Werror"]
+_FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off"]
+_FLAGS += ["-Wall", "-Wno-bool-compare", "-Wno-unknown-pragmas", "-Werror"]
 _FLAGS += ["-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"] * SANITIZED
 
 

@@ -21,8 +21,6 @@ from tests.stand_in.machine import Machine
 
 pytestmark = pytest.mark.cuda
 
-GROUP = 40
-
 
 def real(name):
     return importlib.import_module(name)  # not at the top, since `make test` collects this file without CuPy
@@ -34,29 +32,16 @@ def parameters_of(function):
     return [parameter.split("=")[0].rpartition(" ")[::2] for parameter in listed.split(", ") if parameter]
 
 
-def as_one_program(instances):
-    """The first instance, with the others in namespaces: most of what NVRTC costs, it costs for each program."""
-    first, *others = instances
-    parts = [f'#include "{name}"' for name in source_files() if name.endswith(".cuh")] if others else []
-    for number, (name, definitions) in enumerate(others):
-        renamed = source_files()[f"{name}.cu"].decode().replace(f"void {name}(", f"void {name}_{number}(")
-        parts.append(f"namespace instance_{number} {{\n{definitions}\n{renamed}\n}}")
-    return Kernel(first.name, "\n".join([*parts, first.definitions]))
-
-
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_nvrtc_compiles_every_kernel_that_has_run(architecture):
-    instances = [Kernel(*json.loads(path.read_text())) for path in sorted(INSTANCES.iterdir())]
-    one_of_each = {f"{kernel.name}.cu": kernel for kernel in instances}
-    assert one_of_each.keys() == {name for name in source_files() if name.endswith(".cu")}
-    groups = [[kernel] for kernel in one_of_each.values()]
-    groups += [instances[start : start + GROUP] for start in range(0, len(instances), GROUP)]
+    instances = [Kernel(*json.loads(path.read_text())) for path in INSTANCES.iterdir()]
+    assert {f"{kernel.name}.cu" for kernel in instances} == {name for name in source_files() if name.endswith(".cu")}
     nvrtc = real("cupy.cuda").nvrtc
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        images = threads.map(lambda group: compile_kernel(nvrtc, as_one_program(group), architecture), groups)
-        for group, image in zip(groups, images, strict=True):
-            assert len(set(re.findall(rb"\.text\.\w+", image))) == len(group)
-            assert f".text.{group[0].name}\0".encode() in image
+        images = threads.map(lambda kernel: compile_kernel(nvrtc, kernel, architecture), instances)
+        for kernel, image in zip(instances, images, strict=True):
+            assert f".text.{kernel.name}\0".encode() in image
 
 
 @pytest.mark.parametrize("library", ["runtime", "driver", "nvrtc"])
