@@ -13,7 +13,7 @@ from benchmarks import models
 from benchmarks.figures import Figure, Tensors, check_answers, ratios, take_turns
 from benchmarks.servers import Server, serving
 
-_TURN_SECS = 2.0
+_TURN_SECS = 5.0  # at the end of a turn one worker idles for up to a request, which must be a small share of it
 
 
 class _Load:
