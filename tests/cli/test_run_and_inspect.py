@@ -58,12 +58,14 @@ def test_inspect_shows_the_nets_and_the_plan():
     text = command("inspect", BUNDLES / "mlp_fp16_packed").stdout
     for expected in ("Inputs", "Outputs", "Global init net", "FbGemmPack", "Predict init net", "FbFCPacked", "Linear"):
         assert expected in text
+    assert "Rows\n  independent\n" in text
 
 
 def test_inspect_as_json_has_state_and_nested_plans():
     report = json.loads(command("inspect", "--json", BUNDLES / "control_flow").stdout)
     assert report["outputs"][0] == {"name": "y", "dtype": "float32", "shape": [-1, 3]}
     assert report["parameter_bytes"] == 848
+    assert report["batching"]["obstacle"].startswith("If 'h'")
     assert [len(step["plans"]) for step in report["plan"] if step["plans"]] == [2, 1]
     assert report["python_steps"] == report["unsupported_operators"] == report["state"] == []
 

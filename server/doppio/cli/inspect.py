@@ -43,6 +43,8 @@ def _lines(report: Report) -> Iterator[str]:
             yield from _section(
                 "CUDA graph", [f"none: {graph['obstacle']}" if graph["obstacle"] else "once shapes recur"]
             )
+        obstacle = report["batching"]["obstacle"]
+        yield from _section("Rows", [f"not proven independent: {obstacle}" if obstacle else "independent"])
         yield from _section("Python steps", report["python_steps"])
     elif not report["error"]:
         yield from _section("Plan", ["made when a request comes, since an input gives an axis or a rank"])

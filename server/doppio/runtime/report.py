@@ -10,6 +10,7 @@ from doppio.formats.files import Progress, StrPath
 from doppio.formats.reading import read_model
 from doppio.graph.devices import CPU, Device
 from doppio.graph.net import Net, Op
+from doppio.passes.batching import NotBatchable, prove_batchable
 from doppio.primitives.elementwise import NO_ACTIVATION, Activate
 from doppio.primitives.graph import Graph, Node
 from doppio.primitives.products import Linear
@@ -18,7 +19,7 @@ from doppio.runtime.cpu.plans import CpuPlan
 from doppio.runtime.cuda.schedule import schedule_on
 from doppio.runtime.dialects import dialect_of
 from doppio.runtime.loading import TensorSpec, prepare
-from doppio.runtime.program import initialize
+from doppio.runtime.program import Program, initialize
 
 Report = dict[str, Any]
 
@@ -45,6 +46,7 @@ def report_on(
         "nets": nets,
         "device": str(device),
         "plan": None,
+        "batching": None,
         "cuda_graph": None,
         "python_steps": [],
         "unsupported_operators": dialect.unsupported([model.global_init, model.predict_init, model.predict]),
@@ -58,6 +60,7 @@ def report_on(
         return report | {"error": str(error)}
     if isinstance(plan := loaded.plan, CpuPlan):
         graph, python_nodes = plan.graph, plan.python_nodes
+        report["batching"] = _batching(program, plan)
         if device != CPU:
             schedule = schedule_on(device, graph, keeps_devices=program.keeps_devices)
             in_python = {node.results for node in python_nodes}
@@ -72,6 +75,13 @@ def report_on(
         "state": program.state,
         "parameter_bytes": loaded.parameter_bytes,
     }
+
+
+def _batching(program: Program, plan: CpuPlan) -> Report:
+    sent = {each.name: plan.inputs[each.name] for each in program.inputs if each.name in plan.inputs}
+    verdict = prove_batchable(plan.graph, sent, program.outputs, program.state)
+    obstacle = verdict.reason if isinstance(verdict, NotBatchable) else None
+    return {"proven": obstacle is None, "obstacle": obstacle}
 
 
 def _tensor(spec: TensorSpec) -> Report:
