@@ -141,8 +141,12 @@ def test_standard_health_knows_the_server_and_the_service(serve):
 def test_reflection_describes_every_service_that_it_lists(serve):
     database = ProtoReflectionDescriptorDatabase(serve(FakeModel()).channel)
     pool = descriptor_pool.DescriptorPool(database)
-    methods = {name: len(pool.FindServiceByName(name).methods) for name in database.get_services()}
-    assert methods == {SERVICE.full_name: 6, "grpc.health.v1.Health": 2, "grpc.reflection.v1alpha.ServerReflection": 1}
+    methods = {name: set(pool.FindServiceByName(name).methods_by_name) for name in database.get_services()}
+    assert len(methods.pop(SERVICE.full_name)) == 6
+    assert methods == {
+        "grpc.health.v1.Health": set(health_pb2.DESCRIPTOR.services_by_name["Health"].methods_by_name),  # by release
+        "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo"},
+    }
 
 
 def test_the_contract_agrees_with_tritonclients():
