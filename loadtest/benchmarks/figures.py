@@ -43,7 +43,7 @@ class Figure:
             f"{sign} {bound:g}" for sign, bound in ((">=", self.at_least), ("<", self.under)) if math.isfinite(bound)
         ]
         verdict = f"{'met' if self.meets_target else 'MISSED'} {' '.join(bounds)}" if bounds else ""
-        return f"{self.label:42}{self.value:6.2f} {self.unit:2}{spread:18}{verdict:16}{self.detail}"
+        return f"{self.label:42}{self.value:6.2f} {self.unit:2}{spread:18}{verdict:15} {self.detail}"
 
 
 def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
