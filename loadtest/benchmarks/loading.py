@@ -9,7 +9,7 @@ from benchmarks import models
 from benchmarks.engines import CAFFE2, DOPPIO, Engine
 from benchmarks.figures import Figure, Tensors, check_answers, ratios, take_turns
 
-_MAX_ROUNDS = 3  # a round takes seconds, and varies little
+_MAX_ROUNDS = 7  # a round takes many seconds
 
 
 @dataclass
