@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from doppio._errors import InvalidInput, Unsupported
+from doppio._native import MAX_RANK as MAX_RANK  # native shapes are held inline
 from doppio.graph import sizes
 from doppio.graph.devices import CPU, Device
 from doppio.graph.dtypes import Array, DType
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from doppio.primitives.constants import Constant
     from doppio.primitives.primitive import Primitive
 
-MAX_RANK = 12  # native shapes are held inline
 # A size whose expression is longer gets a symbol of its own, so that deep nets compile in linear time.
 _MAX_EXPRESSION_CHARACTERS = 200
 
